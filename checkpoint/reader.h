@@ -1,0 +1,57 @@
+// Restoring: any range of any tensor, by name, from a checkpoint or any safetensors file.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/shape.h"
+#include "base/status.h"
+#include "base/storage.h"
+#include "proto/checkpoint.pb.h"
+
+namespace oarlock::checkpoint {
+
+struct Listed {
+  int64_t step;
+  std::string path;
+};
+
+// The published checkpoints under an output folder, oldest first.
+StatusOr<std::vector<Listed>> List(Storage& storage, const std::string& output_folder);
+
+// A slot's name as a tensor: "fc1.weight/exp_avg".
+std::string SlotTensorName(const std::string& variable, const std::string& slot);
+
+// Safe to use from several threads.
+class Reader {
+ public:
+  virtual ~Reader() = default;
+
+  // Of the checkpoint or the file itself.
+  virtual const std::string& path() const = 0;
+  // Null for a safetensors file that is not a checkpoint.
+  virtual const proto::Manifest* manifest() const = 0;
+  virtual const std::map<std::string, Shape>& tensors() const = 0;
+
+  // Elements from `begin` on, as float32. It reads little more than that, and checks them against
+  // their checksums and for being finite. Damage is kDataLoss, and names the file and the tensor.
+  virtual Status Read(const std::string& tensor, int64_t begin, std::span<float> values) const = 0;
+};
+
+// `path` is a checkpoint, an output folder (which means its newest) or a safetensors file. One that
+// is none of these is bad input.
+StatusOr<std::unique_ptr<Reader>> Open(Storage& storage, const std::string& path);
+
+enum class Wanted { kValues, kValuesAndSlots };
+
+// Bad input unless the reader has every saved one of these variables, by name and shape. The
+// message names the variable and both shapes, or the nearest name.
+Status CheckHolds(const Reader& reader,
+                  const google::protobuf::RepeatedPtrField<proto::Variable>& variables,
+                  Wanted wanted);
+
+}  // namespace oarlock::checkpoint

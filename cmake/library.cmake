@@ -1,0 +1,10 @@
+# oarlock_library(<dependencies>...): the current folder's sources as the target oarlock_<folder>.
+function(oarlock_library)
+  cmake_path(GET CMAKE_CURRENT_SOURCE_DIR FILENAME folder)
+  cmake_parse_arguments(PARSE_ARGV 0 ARG "" "" "SUBFOLDERS")
+  list(TRANSFORM ARG_SUBFOLDERS APPEND "/*.cc")
+  file(GLOB sources CONFIGURE_DEPENDS *.cc ${ARG_SUBFOLDERS})
+  add_library(oarlock_${folder} STATIC ${sources})
+  target_include_directories(oarlock_${folder} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(oarlock_${folder} ${ARG_UNPARSED_ARGUMENTS})
+endfunction()

@@ -1,0 +1,1 @@
+oarlock_library(PUBLIC oarlock_base oarlock_proto PRIVATE PkgConfig::ISAL PkgConfig::XXHASH)

@@ -1,0 +1,1 @@
+oarlock_library(PUBLIC oarlock_kernels)

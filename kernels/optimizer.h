@@ -1,0 +1,32 @@
+// Optimizers on host memory. Results do not depend on how a range is split between calls.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "kernels/update_rule.h"
+#include "proto/variable.pb.h"
+
+namespace oarlock::kernels {
+
+inline constexpr int kMostSlots = 2;
+
+// The state that this optimizer keeps, under PyTorch's names.
+std::vector<proto::Slot> SlotsOf(const proto::Optimizer& optimizer);
+
+// The rate of the update that follows `step` completed ones, in a job of `total_steps`.
+double LearningRate(const proto::Optimizer& optimizer, int64_t step, int64_t total_steps);
+
+// The constants of that update. The gradient is multiplied by `gradient_scale` before all else.
+Update MakeUpdate(const proto::Optimizer& optimizer, int64_t step, int64_t total_steps,
+                  double gradient_scale);
+
+// A parameter's values, then its slots in the order of SlotsOf.
+using State = std::array<float*, 1 + kMostSlots>;
+
+// Reads `source` and writes `target`, which may be the same. No pointer need be aligned.
+void ApplyUpdate(const Update& update, const float* gradient, const State& source,
+                 const State& target, int64_t count);
+
+}  // namespace oarlock::kernels

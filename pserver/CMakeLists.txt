@@ -1,0 +1,1 @@
+oarlock_library(PUBLIC oarlock_checkpoint oarlock_kernels oarlock_rpc)

@@ -1,0 +1,1 @@
+oarlock_library(PUBLIC oarlock_base oarlock_proto PRIVATE nlohmann_json::nlohmann_json)

@@ -1,0 +1,1 @@
+oarlock_library(PUBLIC oarlock_data oarlock_graph oarlock_pserver oarlock_telemetry)
