@@ -1,1 +1,1 @@
-oarlock_library(PUBLIC oarlock_kernels)
+oarlock_library(PUBLIC oarlock_kernels SUBFOLDERS layers ops)

@@ -1,0 +1,120 @@
+#include "graph/executor.h"
+
+#include <numeric>
+
+#include "graph/passes.h"
+
+namespace oarlock::graph {
+
+Executor::Executor(kernels::Device& device, const proto::Program& program, const Names& fetches)
+    : device_(device),
+      program_(Prune(program, fetches)),
+      owners_(program_.variables_size()),
+      lifetimes_(owners_.size()),
+      bound_(owners_.size()) {
+  for (int i = 0; i < program_.variables_size(); ++i) indices_[program_.variables(i).name()] = i;
+  std::iota(owners_.begin(), owners_.end(), 0);
+  for (const proto::Op& op : program_.ops()) {
+    if (op.type() == "reshape") {
+      owners_[indices_.at(op.outputs(0))] = owners_[indices_.at(op.inputs(0))];
+      continue;
+    }
+    const int now = static_cast<int>(steps_.size());
+    Step& step = steps_.emplace_back(&op, false);
+    for (const std::string& name : op.inputs()) {
+      const int input = step.inputs.emplace_back(indices_.at(name));
+      step.callers |= program_.variables(input).kind() == proto::Variable::HANDLE;
+      lifetimes_[owners_[input]].last = now;
+    }
+    for (const std::string& name : op.outputs()) {
+      lifetimes_[step.outputs.emplace_back(indices_.at(name))] = {.first = now, .last = now};
+    }
+  }
+  for (const std::string& fetch : fetches) {
+    lifetimes_[owners_[indices_.at(fetch)]].last = static_cast<int>(steps_.size());
+  }
+}
+
+void Executor::Bind(const std::string& variable, float* address) {
+  bound_[owners_[indices_.at(variable)]] = address;
+}
+
+Status Executor::Start(int64_t rows, const kernels::RunContext& context) {
+  OARLOCK_CHECK(rows > 0);
+  for (int i = 0; i < program_.variables_size(); ++i) {
+    const proto::Variable& variable = program_.variables(i);
+    if (bound_[i] == nullptr && variable.kind() != proto::Variable::TEMPORARY &&
+        variable.kind() != proto::Variable::HANDLE) {
+      return BadInput("the requested outputs need '{}', which was not given", variable.name());
+    }
+  }
+  auto plan = plans_.find(rows);
+  if (plan == plans_.end()) {
+    ASSIGN_OR_RETURN(Plan made, MakePlan(rows));
+    plan = plans_.emplace(rows, std::move(made)).first;
+  }
+  plan_ = &plan->second;
+  if (plan_->memory.bytes > arena_bytes_) {
+    arena_.reset();
+    arena_bytes_ = 0;
+    ASSIGN_OR_RETURN(arena_, device_.Allocate(plan_->memory.bytes));
+    arena_bytes_ = plan_->memory.bytes;
+  }
+  context_ = context;
+  next_ = 0;
+  return OkStatus();
+}
+
+StatusOr<const proto::Op*> Executor::Advance() {
+  while (next_ < steps_.size()) {
+    const size_t index = next_++;
+    const Step& step = steps_[index];
+    if (step.callers) return step.op;
+    arguments_.clear();
+    for (const int input : step.inputs) arguments_.push_back(AddressOf(input));
+    for (const int output : step.outputs) arguments_.push_back(AddressOf(output));
+    const Status status = plan_->kernels[index]->Run(
+        {.inputs = arguments_.data(),
+         .outputs = arguments_.data() + step.inputs.size(),
+         .workspace = arena_.get() + plan_->memory.offsets[owners_.size() + index],
+         .context = context_});
+    RETURN_IF_ERROR(WithContext(status, step.op->outputs(0)));
+  }
+  return nullptr;
+}
+
+StatusOr<Executor::Plan> Executor::MakePlan(int64_t rows) const {
+  const auto shape = [&](int variable) {
+    return WithRows(ShapeOf(program_.variables(variable)), rows);
+  };
+  std::vector<Lifetime> blocks = lifetimes_;
+  for (int i = 0; i < program_.variables_size(); ++i) {
+    if (owners_[i] == i && program_.variables(i).kind() == proto::Variable::TEMPORARY) {
+      blocks[i].bytes = ElementCount(shape(i)) * sizeof(float);
+    }
+  }
+  Plan plan;
+  for (const Step& step : steps_) {
+    const int now = static_cast<int>(plan.kernels.size());
+    std::unique_ptr<kernels::Kernel>& kernel = plan.kernels.emplace_back();
+    if (!step.callers) {
+      kernels::KernelSpec spec = {.type = step.op->type(), .attributes = AttributesOf(*step.op)};
+      for (const int input : step.inputs) spec.inputs.push_back(shape(input));
+      for (const int output : step.outputs) spec.outputs.push_back(shape(output));
+      auto made = device_.MakeKernel(spec);
+      RETURN_IF_ERROR(WithContext(made.status(), step.op->outputs(0)));
+      kernel = *std::move(made);
+    }
+    blocks.push_back({kernel == nullptr ? 0 : kernel->workspace_bytes(), now, now});
+  }
+  plan.memory = PlanMemory(blocks);
+  return plan;
+}
+
+float* Executor::AddressOf(int variable) const {
+  const int owner = owners_[variable];
+  if (bound_[owner] != nullptr) return bound_[owner];
+  return reinterpret_cast<float*>(arena_.get() + plan_->memory.offsets[owner]);
+}
+
+}  // namespace oarlock::graph
