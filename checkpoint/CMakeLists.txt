@@ -1,1 +1,4 @@
-oarlock_library(PUBLIC oarlock_base oarlock_proto PRIVATE nlohmann_json::nlohmann_json PkgConfig::ISAL)
+oarlock_library(
+  PUBLIC oarlock_base oarlock_proto
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::ISAL PkgConfig::XXHASH)
+set_source_files_properties(integrity.cc PROPERTIES COMPILE_OPTIONS -O3)

@@ -1,6 +1,7 @@
 // Restoring: any range of any tensor, by name, from a checkpoint or any safetensors file.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -26,7 +27,14 @@ StatusOr<std::vector<Listed>> List(Storage& storage, const std::string& output_f
 // A slot's name as a tensor: "fc1.weight/exp_avg".
 std::string SlotTensorName(const std::string& variable, const std::string& slot);
 
-// Safe to use from several threads.
+// How a tensor's elements are stored.
+struct Encoding {
+  // As safetensors names it: "F32", "I64".
+  std::string type;
+  int64_t bytes = 0;
+};
+
+// Safe to use from several threads. It must not outlive its storage.
 class Reader {
  public:
   virtual ~Reader() = default;
@@ -36,14 +44,23 @@ class Reader {
   // Null for a safetensors file that is not a checkpoint.
   virtual const proto::Manifest* manifest() const = 0;
   virtual const std::map<std::string, Shape>& tensors() const = 0;
+  // Of one of tensors().
+  virtual const Encoding& encoding(const std::string& tensor) const = 0;
 
   // Elements from `begin` on, as float32. It reads little more than that, and checks them against
   // their checksums and for being finite. Damage is kDataLoss, and names the file and the tensor.
-  virtual Status Read(const std::string& tensor, int64_t begin, std::span<float> values) const = 0;
+  // A tensor that is absent, too short or not of a floating type is bad input.
+  Status Read(const std::string& tensor, int64_t begin, std::span<float> values) const;
+
+  // Bytes from `offset` on, as they are stored, checked against their checksums. They must lie
+  // within one of tensors().
+  virtual Status ReadStored(const std::string& tensor, int64_t offset,
+                            std::span<std::byte> bytes) const = 0;
 };
 
 // `path` is a checkpoint, an output folder (which means its newest) or a safetensors file. One that
-// is none of these is bad input.
+// is none of these is bad input, and so is a newer format; a damaged manifest is kDataLoss. Shard
+// files are not opened, and so not missed, until they are read.
 StatusOr<std::unique_ptr<Reader>> Open(Storage& storage, const std::string& path);
 
 enum class Wanted { kValues, kValuesAndSlots };

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -15,6 +16,10 @@ namespace oarlock::checkpoint {
 // The allow-list: whether variables of this kind are state, and so are placed and saved.
 bool IsSaved(const proto::Variable& variable);
 
+// Bad input if a checkpoint could not hold the saved ones of these variables, as when one has the
+// name of another's slot. For a job to ask at its start, not at its first save.
+Status CheckSavable(const google::protobuf::RepeatedPtrField<proto::Variable>& variables);
+
 // Elements [begin, end) of a variable. `begin` is a whole number of chunks.
 struct ShardView {
   const proto::Variable* variable;
@@ -25,7 +30,8 @@ struct ShardView {
 };
 
 // Writes into the checkpoint of `step` under `output_folder`. Names carry the generation, so a
-// process from an older one can harm nothing. A value that is not finite is an error.
+// process from an older one can harm nothing. A value that is not finite is an error. The values
+// must not change meanwhile.
 StatusOr<proto::ShardFile> WriteShard(Storage& storage, const std::string& output_folder,
                                       int64_t step, int64_t generation, const ShardView& shard);
 
@@ -36,7 +42,12 @@ StatusOr<std::string> Publish(Storage& storage, const std::string& output_folder
                               proto::Manifest manifest);
 
 // Removes all but the newest `keep` checkpoints, and the debris of failed saves at or before the
-// newest one's step.
-Status Prune(Storage& storage, const std::string& output_folder, int keep);
+// newest one's step. A checkpoint whose manifest is damaged does not count towards `keep`.
+//
+// `last_save` is the step of the save that ended last, well or not, and takes the place of the
+// newest step: nothing after it is counted or touched. With it, a job that fell back from a damaged
+// checkpoint does not keep that one in place of its own, and a failed save's space is freed.
+Status Prune(Storage& storage, const std::string& output_folder, int keep,
+             std::optional<int64_t> last_save = std::nullopt);
 
 }  // namespace oarlock::checkpoint

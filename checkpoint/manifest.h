@@ -1,0 +1,54 @@
+// The manifest: its text, and what it must say to describe a whole checkpoint.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/shape.h"
+#include "base/status.h"
+#include "base/storage.h"
+#include "proto/checkpoint.pb.h"
+
+namespace oarlock::checkpoint {
+
+// Readers skip fields that they do not know, so raise this with any field that a restore needs.
+inline constexpr int kFormatVersion = 1;
+
+inline constexpr int64_t kMostManifestBytes = int64_t{256} << 20;
+inline constexpr int kMostSlots = 64;
+
+StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest);
+
+// Damage is kDataLoss; a newer format is bad input.
+StatusOr<proto::Manifest> DecodeManifest(std::string_view text);
+StatusOr<proto::Manifest> LoadManifest(Storage& storage, const std::string& checkpoint);
+
+// The names of a variable's tensors: its own, then each slot's. Bad input if one cannot be stored.
+StatusOr<std::vector<std::string>> TensorNames(const proto::Variable& variable);
+
+// The shape of every tensor of the saved ones of these variables.
+StatusOr<std::map<std::string, Shape>> SavedTensors(
+    const google::protobuf::RepeatedPtrField<proto::Variable>& variables);
+
+// Bytes [begin, end) of a tensor, which one of the manifest's shards holds.
+struct Extent {
+  int64_t begin;
+  int64_t end;
+  int shard;
+  // Points into the manifest.
+  std::string_view checksums;
+};
+
+struct TensorIndex {
+  std::map<std::string, Shape> shapes;
+  // For each tensor, in order, with no gap or overlap.
+  std::map<std::string, std::vector<Extent>> extents;
+};
+
+// Fails unless the shards cover every tensor exactly, with a checksum for every chunk.
+StatusOr<TensorIndex> IndexTensors(const proto::Manifest& manifest);
+
+}  // namespace oarlock::checkpoint
