@@ -14,7 +14,7 @@ spdlog::logger& Logger() {
   static spdlog::logger* const logger = [] {
     auto* made = new spdlog::logger("", std::make_shared<spdlog::sinks::stderr_sink_mt>());
     // On a terminal, a log line first wipes the progress line.
-    made->set_pattern(isatty(STDERR_FILENO) != 0 ? "\r\033[K%T %v" : "%T %v");
+    made->set_pattern(isatty(STDERR_FILENO) != 0 ? "\r\033[K%v" : "%Y-%m-%d %T.%e %v");
     made->flush_on(spdlog::level::info);
     return made;
   }();
