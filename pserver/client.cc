@@ -1,0 +1,185 @@
+#include "pserver/client.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "pserver/placement.h"
+
+namespace oarlock::pserver {
+namespace {
+
+// A pserver is listening before any trainer is told of it.
+constexpr absl::Duration kConnectPatience = absl::Seconds(10);
+
+}  // namespace
+
+const rpc::Payload* Connection::Values(int piece) const {
+  const auto found = values_.find(piece);
+  return found == values_.end() ? nullptr : &found->second;
+}
+
+void Connection::Push(Node node, int piece, rpc::Payload payload) {
+  unsent_.header.mutable_push()->add_pieces(piece);
+  unsent_bytes_ += unsent_.payloads.emplace_back(std::move(payload)).size();
+  if (unsent_bytes_ >= kMessageBytes) Flush(node);
+}
+
+void Connection::Flush(Node node) {
+  proto::Push& push = *unsent_.header.mutable_push();
+  push.set_step(client_.step_);
+  push.set_first_part(node.first);
+  push.set_end_part(node.end);
+  Send(std::exchange(unsent_, {}));
+  unsent_bytes_ = 0;
+}
+
+void Connection::Send(rpc::Message message) {
+  message.header.set_generation(client_.generation_);
+  client_.transport_.Send(link_, std::move(message));
+}
+
+Client::Client(rpc::Transport& transport, const proto::Placement& placement, const Options& options)
+    : transport_(transport),
+      placement_(placement),
+      generation_(options.generation),
+      clip_norm_(options.clip_norm),
+      step_(options.step) {
+  for (const std::string& address : options.addresses) {
+    const size_t pieces =
+        std::ranges::count(placement.pieces(), connections_.size(), &proto::Piece::pserver);
+    rpc::Message pull;
+    pull.header.mutable_pull()->set_step(step_);
+    connections_.emplace_back(*this, address, transport.Connect(address, kConnectPatience), pieces)
+        .Send(std::move(pull));
+  }
+}
+
+Client::~Client() {
+  for (const Connection& connection : connections_) transport_.Close(connection.link_);
+}
+
+Status Client::OnMessage(rpc::LinkId link, rpc::Message message) {
+  const auto connection = std::ranges::find(connections_, link, &Connection::link_);
+  const proto::Envelope& header = message.header;
+  if (connection == connections_.end() || header.generation() != generation_) return OkStatus();
+  if (header.has_ready() && header.ready().step() == step_) connection->ready_ = header.ready();
+  if (!header.has_values() || header.values().step() != step_) return OkStatus();
+
+  const size_t pserver = connection - connections_.begin();
+  for (int i = 0; i < header.values().pieces_size(); ++i) {
+    const int piece = header.values().pieces(i);
+    if (piece < 0 || piece >= placement_.pieces_size() || i >= message.payloads.size() ||
+        placement_.pieces(piece).pserver() != pserver ||
+        message.payloads[i].size() != SizeOf(placement_.pieces(piece)) * sizeof(float)) {
+      return Error(StatusCode::kInternal, "{} sent values that do not fit", Name(pserver));
+    }
+    connection->values_.emplace(piece, std::move(message.payloads[i]));
+  }
+  connection->answered_ = true;
+  return OkStatus();
+}
+
+std::optional<std::string> Client::PeerOf(rpc::LinkId link) const {
+  const auto connection = std::ranges::find(connections_, link, &Connection::link_);
+  if (connection == connections_.end()) return std::nullopt;
+  return Name(connection - connections_.begin());
+}
+
+std::string Client::Awaited() const {
+  for (size_t pserver = 0; pserver < connections_.size(); ++pserver) {
+    if (!connections_[pserver].has_all_values()) return "values from " + Name(pserver);
+  }
+  for (size_t pserver = 0; pserver < connections_.size(); ++pserver) {
+    if (!connections_[pserver].ready_) return "the other trainers' parts to reach " + Name(pserver);
+  }
+  return "nothing";
+}
+
+bool Client::has_all_values() const {
+  return std::ranges::all_of(connections_, &Connection::has_all_values);
+}
+
+void Client::EndNode(Node node, int64_t examples, double loss_sum) {
+  OARLOCK_CHECK(has_all_values());
+  for (Connection& connection : connections_) {
+    proto::Push& push = *connection.unsent_.header.mutable_push();
+    push.set_last(true);
+    push.set_examples(examples);
+    push.set_loss_sum(loss_sum);
+    connection.Flush(node);
+  }
+}
+
+bool Client::ready() const {
+  return std::ranges::all_of(connections_,
+                             [](const Connection& each) { return each.ready_.has_value(); });
+}
+
+StatusOr<proto::StepRecord> Client::Commit(bool snapshot) {
+  OARLOCK_CHECK(ready());
+  proto::StepRecord record;
+  record.set_step(step_ + 1);
+  record.set_examples(connections_[0].ready_->examples());
+  record.set_loss_sum(connections_[0].ready_->loss_sum());
+  int faulty = placement_.pieces_size();
+  for (const Connection& connection : connections_) {
+    const proto::Ready& ready = *connection.ready_;
+    if (ready.has_non_finite_piece()) faulty = std::clamp(ready.non_finite_piece(), 0, faulty);
+    snapshot |= ready.save_requested();
+  }
+  if (faulty < placement_.pieces_size() || !std::isfinite(record.loss_sum())) {
+    std::string what = "the loss";
+    if (faulty < placement_.pieces_size()) {
+      const proto::Variable& variable = VariableOf(placement_, faulty);
+      what = fmt::format("the {} of '{}'", variable.has_tracking() ? "update" : "gradient",
+                         variable.name());
+    }
+    return Error(StatusCode::kOutOfRange,
+                 "step {}: {} is not finite, so the step was not applied; try a lower "
+                 "optimizer.lr, or optimizer.clip_norm, or smaller inputs",
+                 record.step(), what);
+  }
+
+  proto::Envelope header;
+  proto::Commit& commit = *header.mutable_commit();
+  commit.set_step(step_);
+  commit.set_examples(record.examples());
+  commit.set_snapshot(snapshot);
+  ASSIGN_OR_RETURN(const double clip_scale, ClipScale(record.examples()));
+  commit.set_clip_scale(clip_scale);
+  ++step_;
+  for (Connection& connection : connections_) {
+    connection.Send({header});
+    connection.answered_ = false;
+    std::erase_if(connection.values_, [&](const auto& entry) {
+      return !IsConstant(VariableOf(placement_, entry.first));
+    });
+    connection.ready_.reset();
+  }
+  return record;
+}
+
+// Chunks are summed in the model's order, never as subtotals, which would depend on the placement.
+StatusOr<double> Client::ClipScale(int64_t examples) const {
+  if (clip_norm_ == 0) return 1.0;
+  std::vector<int> taken(connections_.size());
+  double total = 0;
+  for (const proto::Piece& piece : placement_.pieces()) {
+    if (!placement_.variables(piece.variable()).has_optimizer()) continue;
+    const auto& norms = connections_[piece.pserver()].ready_->squared_norms();
+    for (int64_t chunk = 0; chunk < CeilDiv(SizeOf(piece), kChunkElements); ++chunk) {
+      if (taken[piece.pserver()] == norms.size()) {
+        return Error(StatusCode::kInternal, "{} sent too few norms", Name(piece.pserver()));
+      }
+      total += norms[taken[piece.pserver()]++];
+    }
+  }
+  constexpr double kPyTorchEpsilon = 1e-6;
+  return std::min(1.0, clip_norm_ / (std::sqrt(total) / examples + kPyTorchEpsilon));
+}
+
+std::string Client::Name(size_t pserver) const {
+  return fmt::format("pserver {} at {}", pserver, connections_[pserver].address_);
+}
+
+}  // namespace oarlock::pserver

@@ -1,0 +1,103 @@
+// A trainer's end of the step protocol. Nothing here blocks: feed it the messages that arrive, and
+// ask again.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "proto/services.pb.h"
+#include "pserver/tree.h"
+#include "rpc/transport.h"
+
+namespace oarlock::pserver {
+
+class Client;
+
+// The way to one pserver: what an RPC client variable stands for.
+class Connection {
+ public:
+  Connection(Client& client, std::string address, rpc::LinkId link, size_t pieces)
+      : client_(client), address_(std::move(address)), link_(link), pieces_(pieces) {}
+
+  // A piece's values at the client's step, or null until they arrive. They are borrowed, and may
+  // change once this trainer has ended its last node of the step.
+  const rpc::Payload* Values(int piece) const;
+
+  // Sends a node's contribution to a piece, now or with the next ones. Its memory must stay as it
+  // is until that piece's next values have arrived.
+  void Push(Node node, int piece, rpc::Payload payload);
+
+ private:
+  friend class Client;
+
+  bool has_all_values() const { return answered_ && values_.size() == pieces_; }
+  void Send(rpc::Message message);
+  void Flush(Node node);
+
+  Client& client_;
+  const std::string address_;
+  const rpc::LinkId link_;
+  const size_t pieces_;
+
+  bool answered_ = false;
+  std::unordered_map<int, rpc::Payload> values_;
+  rpc::Message unsent_;
+  size_t unsent_bytes_ = 0;
+  std::optional<proto::Ready> ready_;
+};
+
+class Client {
+ public:
+  struct Options {
+    std::vector<std::string> addresses;
+    int64_t generation = 0;
+    int64_t step = 0;
+    // Zero for no clipping.
+    double clip_norm = 0;
+  };
+
+  // Connects, and pulls the values at the options' step. Its arguments outlive it.
+  Client(rpc::Transport& transport, const proto::Placement& placement, const Options& options);
+  Client(const Client&) = delete;
+  ~Client();
+
+  const proto::Placement& placement() const { return placement_; }
+  int64_t step() const { return step_; }
+  Connection& connection(int pserver) { return connections_[pserver]; }
+
+  // Ignores what is not for this client.
+  Status OnMessage(rpc::LinkId link, rpc::Message message);
+  // "pserver 1 at ADDRESS", or nothing if the link is not one of this client's.
+  std::optional<std::string> PeerOf(rpc::LinkId link) const;
+  // The first pserver that has not yet answered.
+  std::string Awaited() const;
+
+  bool has_all_values() const;
+  // Tells every pserver that a node is whole, even one that holds nothing. Needs all values.
+  void EndNode(Node node, int64_t examples, double loss_sum);
+
+  // Whether every pserver holds every part.
+  bool ready() const;
+  // Commits the step and pulls the next values. Returns the totals of all trainers. A step that is
+  // not finite is an error, and no pserver applies it.
+  StatusOr<proto::StepRecord> Commit(bool snapshot);
+
+ private:
+  friend class Connection;
+
+  StatusOr<double> ClipScale(int64_t examples) const;
+  std::string Name(size_t pserver) const;
+
+  rpc::Transport& transport_;
+  const proto::Placement& placement_;
+  const int64_t generation_;
+  const double clip_norm_;
+  int64_t step_;
+  std::deque<Connection> connections_;
+};
+
+}  // namespace oarlock::pserver

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "base/threads.h"
+#include "proto/services.pb.h"
+#include "pserver/parts.h"
+#include "pserver/shard.h"
+#include "rpc/role.h"
+
+namespace oarlock::pserver {
+
+// A pserver's end of the step protocol: push, ready, commit and pull. It serves nothing until it
+// has been loaded, and nothing between a fence and the next load.
+class Server {
+ public:
+  // Told of each save of the present generation when it ends.
+  using SaveListener = std::function<void(StatusOr<proto::Saved>)>;
+
+  // `environment` outlives the server.
+  Server(const rpc::Environment& environment, SaveListener on_saved)
+      : environment_(environment), on_saved_(std::move(on_saved)) {}
+
+  proto::Fenced Fence(int64_t generation);
+  Status Load(const proto::Load& load);
+  Status Save(const proto::Save& save);
+
+  // A trainer that breaks the protocol loses its link. An error is this pserver's own failure.
+  Status OnMessage(rpc::LinkId trainer, const rpc::Message& message);
+
+ private:
+  Status LoadAfresh(const proto::Load& load);
+  Status OnPush(rpc::LinkId trainer, const rpc::Message& message);
+  Status OnCommit(rpc::LinkId trainer, const proto::Commit& commit);
+  // Does what was waiting for a commit, or for the end of a save.
+  Status Proceed();
+  Status Apply(const proto::Commit& commit);
+  void StartSave();
+  void SendReady(rpc::LinkId trainer, const proto::Ready& ready);
+  void SendValues(rpc::LinkId trainer, bool constants_too = false);
+
+  const rpc::Environment& environment_;
+  const SaveListener on_saved_;
+  int64_t generation_ = 0;
+  bool serving_ = false;
+
+  // The last load. The shard and the parts exist once one has succeeded.
+  proto::Load load_;
+  std::shared_ptr<const proto::Placement> placement_;
+  std::unique_ptr<ThreadPool> pool_;
+  std::optional<Shard> shard_;
+  std::optional<Parts> parts_;
+  int64_t step_ = 0;
+  std::optional<proto::Commit> last_commit_;
+  std::optional<proto::Ready> last_ready_;
+
+  // The step in progress.
+  std::set<rpc::LinkId> awaiting_ready_;
+  std::optional<proto::Ready> ready_;
+  std::optional<proto::Commit> commit_;
+  std::set<rpc::LinkId> awaiting_values_;
+
+  bool save_requested_ = false;
+  bool save_now_ = false;
+  // The save being written. Only this thread lets go of it, so its memory is never reused early.
+  std::shared_ptr<const Shard::Snapshot> saving_;
+};
+
+}  // namespace oarlock::pserver

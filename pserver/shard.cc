@@ -1,0 +1,173 @@
+#include "pserver/shard.h"
+
+#include <algorithm>
+
+#include "base/random.h"
+#include "checkpoint/writer.h"
+#include "kernels/reduction.h"
+#include "pserver/placement.h"
+
+namespace oarlock::pserver {
+namespace {
+
+void FillInitial(const proto::Variable& variable, uint64_t seed, int64_t position,
+                 std::span<float> values) {
+  const uint64_t key = StreamKey(seed, "init/" + variable.name());
+  const auto value = static_cast<float>(variable.initializer().value());
+  switch (variable.initializer().type()) {
+    case proto::Initializer::UNIFORM:
+      return FillUniform(key, position, std::ssize(values), value, values.data());
+    case proto::Initializer::NORMAL:
+      return FillNormal(key, position, std::ssize(values), value, values.data());
+    default:
+      std::ranges::fill(values, value);
+  }
+}
+
+}  // namespace
+
+kernels::State Shard::Buffer::StateOf(const Layout& layout, size_t index, int64_t offset) const {
+  const int piece = layout.pieces[index];
+  const int64_t stride = Padded(SizeOf(layout.placement->pieces(piece)));
+  kernels::State state = {Floats(values) + layout.value_offsets[index] + offset};
+  for (int slot = 0; slot < VariableOf(*layout.placement, piece).slots_size(); ++slot) {
+    state.at(1 + slot) = Floats(slots) + layout.slot_offsets[index] + slot * stride + offset;
+  }
+  return state;
+}
+
+StatusOr<Shard> Shard::Create(std::shared_ptr<const proto::Placement> placement, int pserver,
+                              rpc::Transport& transport, ThreadPool& pool) {
+  Shard shard(transport, pool);
+  Layout layout;
+  for (int piece = 0; piece < placement->pieces_size(); ++piece) {
+    if (placement->pieces(piece).pserver() != pserver) continue;
+    const proto::Variable& variable = VariableOf(*placement, piece);
+    const int64_t size = SizeOf(placement->pieces(piece));
+    const int64_t step = variable.has_tracking() ? size : kChunkElements;
+    for (int64_t begin = 0; begin < size; begin += step) {
+      shard.spans_.push_back({layout.pieces.size(), begin, std::min(begin + step, size)});
+    }
+    layout.pieces.push_back(piece);
+    layout.value_offsets.push_back(layout.value_offsets.back() + Padded(size));
+    layout.slot_offsets.push_back(layout.slot_offsets.back() +
+                                  variable.slots_size() * Padded(size));
+  }
+  layout.placement = std::move(placement);
+  shard.layout_ = std::make_shared<Layout>(std::move(layout));
+  ASSIGN_OR_RETURN(shard.current_, shard.Allocate());
+  return shard;
+}
+
+StatusOr<std::shared_ptr<const Shard::Buffer>> Shard::Allocate() const {
+  Buffer buffer;
+  ASSIGN_OR_RETURN(buffer.values,
+                   transport_.Allocate(layout_->value_offsets.back() * sizeof(float)));
+  ASSIGN_OR_RETURN(buffer.slots, AllocateHost(layout_->slot_offsets.back() * sizeof(float)));
+  return std::make_shared<const Buffer>(std::move(buffer));
+}
+
+rpc::Payload Shard::Values(size_t index) const {
+  const std::span<const float> values(current_->StateOf(*layout_, index)[0],
+                                      SizeOf(layout_->placement->pieces(pieces()[index])));
+  return {{std::as_bytes(values)}, current_->values};
+}
+
+Status Shard::Fill(
+    const std::function<Status(const proto::Variable&, int, int64_t, std::span<float>)>& fill) {
+  std::vector<Status> results(spans_.size());
+  pool_.ParallelFor(std::ssize(spans_), [&](int64_t task) {
+    const auto [index, begin, end] = spans_[task];
+    const proto::Variable& variable = VariableOf(*layout_->placement, pieces()[index]);
+    const int64_t position = layout_->placement->pieces(pieces()[index]).begin() + begin;
+    const kernels::State state = current_->StateOf(*layout_, index, begin);
+    for (int tensor = 0; tensor <= variable.slots_size() && results[task].ok(); ++tensor) {
+      results[task] = fill(variable, tensor, position, std::span(state[tensor], end - begin));
+    }
+  });
+  for (const Status& result : results) RETURN_IF_ERROR(result);
+  return OkStatus();
+}
+
+Status Shard::Initialize(uint64_t seed, const checkpoint::Reader* weights) {
+  return Fill([&](const proto::Variable& variable, int tensor, int64_t position, auto floats) {
+    if (tensor > 0) {
+      std::ranges::fill(floats, variable.slots(tensor - 1).initial_value());
+    } else if (weights != nullptr) {
+      return weights->Read(variable.name(), position, floats);
+    } else {
+      FillInitial(variable, seed, position, floats);
+    }
+    return OkStatus();
+  });
+}
+
+Status Shard::Restore(const checkpoint::Reader& checkpoint) {
+  return Fill([&](const proto::Variable& variable, int tensor, int64_t position, auto floats) {
+    return checkpoint.Read(tensor == 0 ? variable.name()
+                                       : checkpoint::SlotTensorName(
+                                             variable.name(), variable.slots(tensor - 1).name()),
+                           position, floats);
+  });
+}
+
+Status Shard::Apply(const Parts& parts, const proto::Commit& commit, int64_t total_steps) {
+  const std::shared_ptr<const Buffer> source = current_;
+  if (const auto snapshot = snapshot_.lock(); snapshot != nullptr && snapshot->buffer_ == source) {
+    if (spare_ == nullptr) {
+      ASSIGN_OR_RETURN(spare_, Allocate());
+    }
+    std::swap(current_, spare_);
+  }
+  const Layout& layout = *layout_;
+  const double scale = commit.clip_scale() / static_cast<double>(commit.examples());
+  pool_.ParallelFor(std::ssize(spans_), [&](int64_t task) {
+    const Span span = spans_[task];
+    const int piece = pieces()[span.index];
+    const proto::Variable& variable = VariableOf(*layout.placement, piece);
+    const auto before = [&](int64_t offset) { return source->StateOf(layout, span.index, offset); };
+    const auto after = [&](int64_t offset) {
+      return current_->StateOf(layout, span.index, offset);
+    };
+    if (variable.has_optimizer()) {
+      const kernels::Update update =
+          kernels::MakeUpdate(variable.optimizer(), commit.step(), total_steps, scale);
+      parts.ForEachBlock(
+          piece, span.begin, span.end, [&](int64_t offset, const float* gradient, int64_t count) {
+            kernels::ApplyUpdate(update, gradient, before(offset), after(offset), count);
+          });
+    } else if (variable.has_tracking()) {
+      parts.ForEachBlock(piece, 0, 3 * span.end, [&](int64_t, const float* moments, int64_t) {
+        kernels::TrackMoments(variable.tracking(), moments, span.end, before(0)[0], after(0)[0]);
+      });
+    } else if (source != current_) {
+      std::copy_n(before(span.begin)[0], span.end - span.begin, after(span.begin)[0]);
+    }
+  });
+  return OkStatus();
+}
+
+std::shared_ptr<const Shard::Snapshot> Shard::Cut() {
+  OARLOCK_CHECK(snapshot_.expired());
+  auto snapshot = std::make_shared<const Snapshot>(layout_, current_);
+  snapshot_ = snapshot;
+  return snapshot;
+}
+
+StatusOr<proto::Saved> Shard::Snapshot::Write(Storage& storage, const std::string& output_folder,
+                                              int64_t step, int64_t generation) const {
+  proto::Saved saved;
+  saved.set_step(step);
+  for (size_t index = 0; index < layout_->pieces.size(); ++index) {
+    const proto::Piece& piece = layout_->placement->pieces(layout_->pieces[index]);
+    const proto::Variable& variable = layout_->placement->variables(piece.variable());
+    const kernels::State state = buffer_->StateOf(*layout_, index);
+    const checkpoint::ShardView view = {&variable, piece.begin(), piece.end(),
+                                        std::span(state).first(1 + variable.slots_size())};
+    ASSIGN_OR_RETURN(*saved.add_shards(),
+                     checkpoint::WriteShard(storage, output_folder, step, generation, view));
+  }
+  return saved;
+}
+
+}  // namespace oarlock::pserver
