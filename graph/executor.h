@@ -29,6 +29,9 @@ class Executor {
 
   // As pruned.
   const proto::Program& program() const { return program_; }
+  const proto::Variable& variable(const std::string& name) const {
+    return program_.variables(indices_.at(name));
+  }
   bool Uses(const std::string& variable) const { return indices_.contains(variable); }
 
   // Keeps a variable at this aligned device address in later runs. Inputs, parameters and

@@ -128,6 +128,12 @@ Status CheckLabels(const Model& model, data::Dataset& dataset) {
   return OkStatus();
 }
 
+void MakeConstant(proto::Variable& variable) {
+  variable.clear_optimizer();
+  variable.clear_slots();
+  variable.clear_tracking();
+}
+
 TrainingProgram MakeTrainingProgram(const Model& model) {
   Builder builder(Fuse(model.program, {model.loss}));
   Names trained;
@@ -153,11 +159,7 @@ TrainingProgram MakeTrainingProgram(const Model& model) {
 
   for (proto::Variable variable : model.program.variables()) {
     if (!checkpoint::IsSaved(variable)) continue;
-    if (!training.contributions.contains(variable.name())) {
-      variable.clear_optimizer();
-      variable.clear_slots();
-      variable.clear_tracking();
-    }
+    if (!training.contributions.contains(variable.name())) MakeConstant(variable);
     training.state.push_back(std::move(variable));
   }
   return training;

@@ -49,6 +49,9 @@ StatusOr<Model> BuildModel(const proto::Job& job, const std::vector<data::Field>
 // Checks that the labels of a data set are what the model's losses can take.
 Status CheckLabels(const Model& model, data::Dataset& dataset);
 
+// Takes away what would change a parameter or a statistic, and the state of that.
+void MakeConstant(proto::Variable& variable);
+
 struct TrainingProgram {
   // Forward and backward, pruned and fused.
   proto::Program program;

@@ -1,0 +1,32 @@
+// Evaluation metrics, as sums that trainers can compute apart and then merge.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "proto/job.pb.h"
+#include "proto/metrics.pb.h"
+
+namespace oarlock::telemetry {
+
+// One batch: each example's loss, and the output and label of the job's first loss.
+struct Scored {
+  std::span<const float> losses;
+  std::span<const float> outputs;
+  std::span<const float> labels;
+};
+
+void Accumulate(const proto::Job& job, const Scored& batch, proto::MetricSums& sums);
+void Merge(const proto::MetricSums& other, proto::MetricSums& sums);
+
+// "loss", then the job's metrics; empty if there were no examples. AUC is NaN with one class only.
+using Metrics = std::vector<std::pair<std::string, double>>;
+Metrics Summarize(const proto::Job& job, const proto::MetricSums& sums);
+
+// "loss 0.2712  accuracy 0.9031".
+std::string MetricsText(const Metrics& metrics);
+
+}  // namespace oarlock::telemetry

@@ -1,0 +1,134 @@
+#include "telemetry/recorder.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+#include "telemetry/progress.h"
+
+namespace oarlock::telemetry {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// However slow the steps, metrics.jsonl gains a line this often.
+constexpr double kLongestIntervalSeconds = 30;
+constexpr double kRedrawSeconds = 0.2;
+constexpr double kPlainLineSeconds = 2;
+
+Json ToJson(const Metrics& metrics) {
+  Json object = Json::object();
+  for (const auto& [name, value] : metrics) object[name] = value;
+  return object;
+}
+
+}  // namespace
+
+void Recorder::Totals::Add(const proto::StepRecord& record) {
+  ++steps;
+  sums.set_step(record.step());
+  sums.set_examples(sums.examples() + record.examples());
+  sums.set_loss_sum(sums.loss_sum() + record.loss_sum());
+  sums.set_input_seconds(sums.input_seconds() + record.input_seconds());
+  sums.set_compute_seconds(sums.compute_seconds() + record.compute_seconds());
+  sums.set_wait_seconds(sums.wait_seconds() + record.wait_seconds());
+}
+
+double Recorder::Totals::seconds() const {
+  return sums.input_seconds() + sums.compute_seconds() + sums.wait_seconds();
+}
+
+double Recorder::Totals::samples_per_second() const {
+  return seconds() > 0 ? sums.examples() / seconds() : 0;
+}
+
+Recorder::~Recorder() {
+  if (options_.terminal) DrawStatusLine("");
+}
+
+Status Recorder::AddSteps(const google::protobuf::RepeatedPtrField<proto::StepRecord>& steps) {
+  for (const proto::StepRecord& record : steps) {
+    for (Totals* totals : {&interval_, &unshown_, &all_}) totals->Add(record);
+    if (record.steady()) steady_.Add(record);
+    const bool last = record.step() == options_.last_step;
+    if (all_.steps == 1 || last || record.step() % options_.log_every == 0 ||
+        interval_.seconds() >= kLongestIntervalSeconds) {
+      RETURN_IF_ERROR(EndInterval());
+    }
+    if (last || unshown_.seconds() >= (options_.terminal ? kRedrawSeconds : kPlainLineSeconds)) {
+      const std::string line = ProgressLine(std::exchange(unshown_, {}));
+      options_.terminal && !last ? DrawStatusLine(line) : LogInfo("{}", line);
+    }
+  }
+  return OkStatus();
+}
+
+std::string Recorder::ProgressLine(const Totals& totals) const {
+  const int64_t step = totals.sums.step();
+  const Totals& pace = steady_.steps > 0 ? steady_ : all_;
+  return ProgressText({.step = step,
+                       .last_step = options_.last_step,
+                       .epoch = (step - 1) / options_.steps_per_epoch + 1,
+                       .loss = totals.sums.loss_sum() / totals.sums.examples(),
+                       .samples_per_second = totals.samples_per_second(),
+                       .seconds_left = (options_.last_step - step) * pace.seconds() / pace.steps});
+}
+
+Status Recorder::EndInterval() {
+  if (interval_.steps == 0) return OkStatus();
+  const Totals totals = std::exchange(interval_, {});
+  const proto::StepRecord& sums = totals.sums;
+  const Json line = {{"step", sums.step()},
+                     {"loss", sums.loss_sum() / sums.examples()},
+                     {"lr", options_.learning_rate(sums.step() - 1)},
+                     {"samples_per_second", totals.samples_per_second()},
+                     {"input_seconds", sums.input_seconds() / totals.steps},
+                     {"compute_seconds", sums.compute_seconds() / totals.steps},
+                     {"wait_seconds", sums.wait_seconds() / totals.steps}};
+  return storage_.AppendToLog(options_.folder + "/metrics.jsonl", line.dump() + "\n");
+}
+
+Status Recorder::AddEvaluation(int64_t step, Metrics metrics) {
+  if (metrics.empty()) return OkStatus();
+  evaluated_step_ = step;
+  evaluation_ = std::move(metrics);
+  LogInfo("evaluation at step {}: {}", step, MetricsText(evaluation_));
+  Json line = {{"step", step}};
+  line.update(ToJson(evaluation_));
+  return storage_.AppendToLog(options_.folder + "/evals.jsonl", line.dump() + "\n");
+}
+
+Status Recorder::WriteSummary(const Summary& summary) {
+  RETURN_IF_ERROR(EndInterval());
+  const Json json = {
+      {"step", summary.step},
+      {"examples", summary.examples},
+      {"samples_per_second", (steady_.steps > 0 ? steady_ : all_).samples_per_second()},
+      {"training_seconds", all_.seconds()},
+      {"eval", ToJson(evaluated_step_ == summary.step ? evaluation_ : Metrics())},
+      {"restarts", summary.restarts},
+      {"finished", summary.finished}};
+  return storage_.WriteAll(options_.folder + "/summary.json", json.dump(2) + "\n");
+}
+
+StatusOr<std::string> ReadSummary(Storage& storage, const std::string& folder, bool as_json) {
+  constexpr int64_t kMostBytes = 1 << 16;
+  const std::string path = folder + "/summary.json";
+  ASSIGN_OR_RETURN(std::string text, storage.ReadAll(path, kMostBytes));
+  if (as_json) return text;
+  try {
+    const Json json = Json::parse(text);
+    Metrics metrics;
+    for (const auto& [name, value] : json.at("eval").items()) {
+      metrics.emplace_back(name, value.is_null() ? NAN : value.get<double>());
+    }
+    return fmt::format("step {}  examples {}  samples/s {:.0f}{}{}\n",
+                       json.at("step").get<int64_t>(), json.at("examples").get<int64_t>(),
+                       json.at("samples_per_second").get<double>(),
+                       metrics.empty() ? "" : "  eval: ", MetricsText(metrics));
+  } catch (const Json::exception& error) {
+    return Error(StatusCode::kDataLoss, "{}: {}", path, error.what());
+  }
+}
+
+}  // namespace oarlock::telemetry

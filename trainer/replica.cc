@@ -1,0 +1,40 @@
+#include "trainer/replica.h"
+
+#include "pserver/placement.h"
+
+namespace oarlock::trainer {
+
+StatusOr<std::unique_ptr<Replica>> Replica::Create(kernels::Device& device,
+                                                   pserver::Client& client) {
+  std::unique_ptr<Replica> replica(new Replica(device, client));
+  int64_t floats = 0;
+  for (const proto::Variable& variable : client.placement().variables()) {
+    replica->offsets_.push_back(floats);
+    floats += pserver::Padded(ElementCount(ShapeOf(variable)));
+  }
+  replica->steps_.assign(client.placement().pieces_size(), -1);
+  ASSIGN_OR_RETURN(replica->memory_, device.Allocate(floats * sizeof(float)));
+  return replica;
+}
+
+StatusOr<bool> Replica::Pull(const Route& route) {
+  const proto::Placement& placement = client_.placement();
+  const bool constant = pserver::IsConstant(placement.variables(route.variable));
+  bool whole = true;
+  for (const auto& [piece, connection] : route.pieces) {
+    if (constant ? steps_[piece] >= 0 : steps_[piece] == client_.step()) continue;
+    const rpc::Payload* values = connection->Values(piece);
+    whole &= values != nullptr;
+    if (values == nullptr) continue;
+    auto* target =
+        reinterpret_cast<std::byte*>(address(route.variable) + placement.pieces(piece).begin());
+    for (const Bytes fragment : values->fragments) {
+      RETURN_IF_ERROR(device_.CopyFromHost(fragment.data(), fragment.size(), target));
+      target += fragment.size();
+    }
+    steps_[piece] = client_.step();
+  }
+  return whole;
+}
+
+}  // namespace oarlock::trainer

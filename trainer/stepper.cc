@@ -1,0 +1,162 @@
+#include "trainer/stepper.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "pserver/placement.h"
+#include "trainer/sharded_program.h"
+
+namespace oarlock::trainer {
+
+StatusOr<std::unique_ptr<Stepper>> Stepper::Create(const rpc::Environment& environment,
+                                                   const graph::TrainingProgram& training,
+                                                   Replica& replica, data::Dataset& dataset,
+                                                   const data::Timetable& timetable, int first_part,
+                                                   int end_part) {
+  std::unique_ptr<Stepper> stepper(new Stepper(environment, replica, timetable));
+  const data::Batching& batching = timetable.batching();
+  // Fetching each variable that changes keeps its pull, which a statistic's readers alone would
+  // not.
+  graph::Names fetches = {stepper->loss_ = training.loss};
+  for (const auto& [variable, contribution] : training.contributions) fetches.push_back(variable);
+  ASSIGN_OR_RETURN(
+      stepper->graph_,
+      ShardedGraph::Create(
+          ShardProgram(training.program, replica.client().placement(), training.contributions),
+          fetches, replica, dataset, CeilDiv(batching.Batch(0).rows, batching.parts)));
+  size_t buffer = 0;
+  for (const pserver::Node node : pserver::Cover({0, batching.parts}, first_part, end_part)) {
+    stepper->PlanParts(node, buffer++);
+    stepper->parts_.back().completes = node;
+  }
+  RETURN_IF_ERROR(stepper->AllocateBuffers());
+  stepper->RestartClock();
+  return stepper;
+}
+
+void Stepper::PlanParts(pserver::Node node, size_t buffer) {
+  if (node.size() == 1) return parts_.push_back({node.first, buffer});
+  PlanParts(node.left(), buffer);
+  PlanParts(node.right(), buffer + 1);
+  ++parts_.back().folds;
+}
+
+Status Stepper::AllocateBuffers() {
+  for (const proto::Variable& variable : client_.placement().variables()) {
+    const int64_t floats = pserver::ContributionSize(variable, ElementCount(ShapeOf(variable)));
+    sizes_.push_back(floats);
+    offsets_.push_back(offsets_.back() + pserver::Padded(floats));
+  }
+  buffers_.resize(std::ranges::max(parts_, {}, &Part::buffer).buffer + 1);
+  for (Memory& buffer : buffers_) {
+    ASSIGN_OR_RETURN(buffer, environment_.transport.Allocate(offsets_.back() * sizeof(float)));
+  }
+  return OkStatus();
+}
+
+std::span<float> Stepper::Contribution(size_t buffer, int variable) const {
+  return {Floats(buffers_[buffer]) + offsets_[variable], static_cast<size_t>(sizes_[variable])};
+}
+
+StatusOr<Stepper::State> Stepper::Work() {
+  timing_.set_wait_seconds(timing_.wait_seconds() + Lap());
+  if (next_part_ == parts_.size()) {
+    if (!client_.ready()) return State::kWaiting;
+    RETURN_IF_ERROR(Commit());
+    return State::kCommitted;
+  }
+  const Part& part = parts_[next_part_];
+  if (!rows_) {
+    RETURN_IF_ERROR(StartPart(part));
+    timing_.set_input_seconds(timing_.input_seconds() + Lap());
+  }
+  if (!computed_) {
+    ASSIGN_OR_RETURN(computed_, RunPart(part));
+    timing_.set_compute_seconds(timing_.compute_seconds() + Lap());
+  }
+  if (!computed_ || !client_.has_all_values()) return State::kWaiting;
+  if (part.completes) {
+    client_.EndNode(*part.completes, std::exchange(examples_, 0), std::exchange(loss_sum_, 0));
+  }
+  rows_.reset();
+  computed_ = false;
+  ++next_part_;
+  return State::kWorking;
+}
+
+Status Stepper::StartPart(const Part& part) {
+  const int64_t step = client_.step();
+  const data::Range range = timetable_.batching().Part(step, part.index);
+  rows_ = range.rows;
+  if (range.rows == 0) return OkStatus();
+  if (replica_.device().uses_host_memory()) {  // Kernels then write where the pservers read.
+    for (const auto& [contribution, route] : graph_->pushes()) {
+      graph_->Bind(contribution, Contribution(part.buffer, route->variable).data());
+    }
+  }
+  return graph_->Start(range, {step, range.begin - timetable_.batching().Batch(step).begin});
+}
+
+StatusOr<bool> Stepper::RunPart(const Part& part) {
+  if (*rows_ == 0) {  // An empty part keeps its place in the tree, as zeros.
+    if (!client_.has_all_values()) return false;
+    for (const auto& [contribution, route] : graph_->pushes()) {
+      const std::span<float> zeros = Contribution(part.buffer, route->variable);
+      std::ranges::fill(zeros, 0);
+      RETURN_IF_ERROR(Push(part, *route, zeros.data()));
+    }
+    return true;
+  }
+  ASSIGN_OR_RETURN(const bool finished, graph_->Run([&](const Route& route, const float* address) {
+    return Push(part, route, address);
+  }));
+  if (!finished) return false;
+  ASSIGN_OR_RETURN(const std::span<const float> losses, graph_->Fetch(loss_));
+  loss_sum_ = std::accumulate(losses.begin(), losses.end(), loss_sum_);
+  examples_ += *rows_;
+  return true;
+}
+
+Status Stepper::Push(const Part& part, const Route& route, const float* address) {
+  const proto::Placement& placement = client_.placement();
+  const proto::Variable& variable = placement.variables(route.variable);
+  size_t buffer = part.buffer;
+  std::span<float> sum = Contribution(buffer, route.variable);
+  if (address != sum.data()) {
+    RETURN_IF_ERROR(replica_.device().CopyToHost(address, sum.size_bytes(), sum.data()));
+  }
+  for (int fold = 0; fold < part.folds; ++fold) {
+    const std::span<float> left = Contribution(--buffer, route.variable);
+    pserver::Combine(variable, left.data(), sum.data(), std::ssize(sum), left.data());
+    sum = left;
+  }
+  if (!part.completes) return OkStatus();
+  for (const auto& [index, connection] : route.pieces) {
+    const proto::Piece& piece = placement.pieces(index);
+    const std::span<float> floats =
+        sum.subspan(piece.begin(), pserver::ContributionSize(variable, pserver::SizeOf(piece)));
+    connection->Push(*part.completes, index, {{std::as_bytes(floats)}, buffers_[buffer]});
+  }
+  return OkStatus();
+}
+
+Status Stepper::Commit() {
+  const int64_t step = client_.step();
+  ASSIGN_OR_RETURN(record_, client_.Commit(timetable_.SavesWithin(step, step + 1)));
+  record_.MergeFrom(std::exchange(timing_, {}));
+  record_.set_steady(!std::exchange(paused_, false));
+  next_part_ = 0;
+  return OkStatus();
+}
+
+void Stepper::RestartClock() {
+  lap_start_ = environment_.now();
+  paused_ = true;
+}
+
+double Stepper::Lap() {
+  const absl::Time now = environment_.now();
+  return absl::ToDoubleSeconds(now - std::exchange(lap_start_, now));
+}
+
+}  // namespace oarlock::trainer

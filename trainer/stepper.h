@@ -1,0 +1,93 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "data/timetable.h"
+#include "graph/model.h"
+#include "pserver/tree.h"
+#include "rpc/role.h"
+#include "trainer/sharded_graph.h"
+
+namespace oarlock::trainer {
+
+// Computes one trainer's parts of each step, sums them as far up the tree as it can, pushes the
+// sums and commits.
+class Stepper {
+ public:
+  enum class State { kWorking, kWaiting, kCommitted };
+
+  // The environment, the replica and the data set outlive it.
+  static StatusOr<std::unique_ptr<Stepper>> Create(const rpc::Environment& environment,
+                                                   const graph::TrainingProgram& training,
+                                                   Replica& replica, data::Dataset& dataset,
+                                                   const data::Timetable& timetable, int first_part,
+                                                   int end_part);
+
+  // Goes on with the client's step, for one part at most.
+  StatusOr<State> Work();
+
+  // Of the step just committed.
+  const proto::StepRecord& record() const { return record_; }
+  // Leaves the time since the last commit out of the next record.
+  void RestartClock();
+
+ private:
+  // Contributions are written to buffers, used as a stack. When a part completes subtrees, each is
+  // folded into the buffer below; when it completes one of this trainer's nodes, that is sent.
+  struct Part {
+    int index;
+    size_t buffer;
+    int folds = 0;
+    std::optional<pserver::Node> completes;
+  };
+
+  Stepper(const rpc::Environment& environment, Replica& replica, const data::Timetable& timetable)
+      : environment_(environment),
+        replica_(replica),
+        client_(replica.client()),
+        timetable_(timetable) {}
+
+  void PlanParts(pserver::Node node, size_t buffer);
+  Status AllocateBuffers();
+  std::span<float> Contribution(size_t buffer, int variable) const;
+
+  Status StartPart(const Part& part);
+  StatusOr<bool> RunPart(const Part& part);
+  Status Push(const Part& part, const Route& route, const float* address);
+  Status Commit();
+  // The seconds since the last call.
+  double Lap();
+
+  const rpc::Environment& environment_;
+  Replica& replica_;
+  pserver::Client& client_;
+  const data::Timetable timetable_;
+  std::unique_ptr<ShardedGraph> graph_;
+  std::string loss_;
+  std::vector<Part> parts_;
+  // Memory that pservers on this host read in place, and the floats of each variable in it.
+  std::vector<Memory> buffers_;
+  std::vector<int64_t> offsets_ = {0};
+  std::vector<int64_t> sizes_;
+
+  size_t next_part_ = 0;
+  // Of the part in progress.
+  std::optional<int64_t> rows_;
+  bool computed_ = false;
+  // Of the node in progress.
+  int64_t examples_ = 0;
+  double loss_sum_ = 0;
+
+  absl::Time lap_start_;
+  bool paused_ = true;
+  proto::StepRecord timing_;
+  proto::StepRecord record_;
+};
+
+}  // namespace oarlock::trainer
