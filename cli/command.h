@@ -14,7 +14,8 @@ namespace oarlock::cli {
 struct Argument {
   // "--out" for an option or a flag; "JOB" for a positional argument.
   std::string name;
-  // A number must be positive. A list is an option that may be repeated.
+  // An int is a count, from 1 to 1024; a double is seconds. A list is an option that may be
+  // repeated.
   std::variant<bool*, int*, double*, std::string*, std::vector<std::string>*> target;
   std::string help;
   bool required = false;

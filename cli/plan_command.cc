@@ -1,0 +1,131 @@
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "cli/flags.h"
+#include "data/timetable.h"
+#include "graph/print.h"
+#include "graph/workload.h"
+#include "pserver/placement.h"
+#include "trainer/sharded_program.h"
+
+namespace oarlock::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Flags {
+  JobFlags job;
+  int pservers = 1;
+  bool dot = false;
+  bool json = false;
+};
+
+Json DescribeVariables(const proto::Placement& placement) {
+  Json variables = Json::array();
+  for (const proto::Variable& variable : placement.variables()) {
+    Json slots = Json::array();
+    for (const proto::Slot& slot : variable.slots()) slots.push_back(slot.name());
+    variables.push_back(
+        {{"name", variable.name()},
+         {"kind", absl::AsciiStrToLower(proto::Variable::Kind_Name(variable.kind()))},
+         {"shape", ShapeOf(variable)},
+         {"constant", pserver::IsConstant(variable)},
+         {"slots", slots}});
+  }
+  for (const proto::Piece& piece : placement.pieces()) {
+    variables[piece.variable()]["pieces"].push_back(
+        {{"pserver", piece.pserver()}, {"begin", piece.begin()}, {"end", piece.end()}});
+  }
+  return variables;
+}
+
+Json Describe(const proto::Job& job, const graph::Workload& workload,
+              const proto::Placement& placement, const proto::Program& sharded) {
+  const data::Timetable timetable(job, workload.training_data->rows());
+  Json plan = {
+      {"examples", workload.training_data->rows()},
+      {"eval_examples", workload.evaluation_data == nullptr ? 0 : workload.evaluation_data->rows()},
+      {"steps_per_epoch", timetable.batching().steps_per_epoch()},
+      {"steps", timetable.last_step()}};
+  for (const graph::LayerOutput& layer : workload.inference.layers) {
+    plan["layers"].push_back({{"name", layer.name}, {"op", layer.op}, {"shape", layer.shape}});
+  }
+  plan["variables"] = DescribeVariables(placement);
+  std::vector<int64_t> bytes(placement.pservers());
+  int64_t parameters = 0;
+  for (const proto::Piece& piece : placement.pieces()) {
+    const proto::Variable& variable = placement.variables(piece.variable());
+    bytes[piece.pserver()] += pserver::SizeOf(piece) * (1 + variable.slots_size()) * sizeof(float);
+    if (variable.kind() == proto::Variable::PARAMETER) parameters += pserver::SizeOf(piece);
+  }
+  plan["parameters"] = parameters;
+  for (int index = 0; index < placement.pservers(); ++index) {
+    plan["pservers"].push_back({{"handle", trainer::HandleName(index)}, {"bytes", bytes[index]}});
+  }
+  for (const proto::Op& op : sharded.ops()) plan["ops"].push_back(graph::OpText(op));
+  return plan;
+}
+
+void Print(const Json& plan) {
+  const auto text = [](const Json& value) { return value.get<std::string>(); };
+  const auto shape = [](const Json& row) { return ShapeText(row["shape"].get<Shape>()); };
+  size_t width = 0;
+  for (const char* table : {"layers", "variables"}) {
+    for (const Json& row : plan[table]) width = std::max(width, text(row["name"]).size());
+  }
+  fmt::print("{} examples ({} to evaluate), {} steps an epoch, {} steps in all, {} parameters\n",
+             plan["examples"].dump(), plan["eval_examples"].dump(), plan["steps_per_epoch"].dump(),
+             plan["steps"].dump(), plan["parameters"].dump());
+  fmt::print("\nLayers\n");
+  for (const Json& layer : plan["layers"]) {
+    fmt::print("  {:{}}  {:15}  {}\n", text(layer["name"]), width, text(layer["op"]), shape(layer));
+  }
+  fmt::print("\nVariables\n");
+  for (const Json& variable : plan["variables"]) {
+    std::vector<int> holders;
+    for (const Json& piece : variable["pieces"]) holders.push_back(piece["pserver"]);
+    const auto slots = variable["slots"].get<std::vector<std::string>>();
+    fmt::print("  {:{}}  {:15}  {:18}  on pserver {}{}{}\n", text(variable["name"]), width,
+               variable["constant"] ? "constant" : text(variable["kind"]), shape(variable),
+               fmt::join(holders, ", "), slots.empty() ? "" : "; slots ", fmt::join(slots, ", "));
+  }
+  fmt::print("\nPservers, by RPC client variable (a handle, which is never saved)\n");
+  for (const Json& pserver : plan["pservers"]) {
+    fmt::print("  {:{}}  {:.2f} MiB\n", text(pserver["handle"]), width,
+               pserver["bytes"].get<double>() / (1 << 20));
+  }
+  fmt::print("\nSharded graph\n");
+  for (const Json& op : plan["ops"]) fmt::print("  {}\n", text(op));
+}
+
+StatusOr<int> Plan(const Flags& flags) {
+  ASSIGN_OR_RETURN(const proto::Job job, flags.job.Load());
+  ASSIGN_OR_RETURN(const graph::Workload workload, graph::OpenWorkload(job));
+  const graph::TrainingProgram& training = workload.training;
+  const proto::Placement placement = pserver::Place(training.state, flags.pservers);
+  const proto::Program sharded =
+      trainer::ShardProgram(training.program, placement, training.contributions);
+  if (flags.dot) {
+    fmt::print("{}", graph::DotText(sharded));
+  } else if (const Json plan = Describe(job, workload, placement, sharded); flags.json) {
+    fmt::print("{}\n", plan.dump(2));
+  } else {
+    Print(plan);
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command PlanCommand() {
+  auto flags = std::make_shared<Flags>();
+  return {"plan", "Check a job, and show its layers, placement and sharded graph",
+          flags->job.arguments() + Arguments{{"--pservers", &flags->pservers, "Place on so many"},
+                                             {"--dot", &flags->dot, "Print the graph for Graphviz"},
+                                             {"--json", &flags->json, "Print JSON"}},
+          [flags] { return Plan(*flags); }};
+}
+
+}  // namespace oarlock::cli

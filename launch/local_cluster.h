@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+
+namespace oarlock::launch {
+
+// A whole job on this host.
+struct LocalCluster {
+  std::string output_folder;
+  int trainers = 1;
+  int pservers = 1;
+  // Loopback TCP, with mutual TLS unless `insecure`. Otherwise, Unix sockets and shared memory.
+  bool tcp = false;
+  bool insecure = false;
+  // Passed on, besides the addresses, counts and credentials.
+  std::vector<std::string> coordinator_arguments;
+  std::vector<std::string> trainer_arguments;
+  std::vector<std::string> common_arguments;
+};
+
+// Runs it to its end, and returns the coordinator's exit status.
+StatusOr<int> RunLocalCluster(const LocalCluster& cluster);
+
+}  // namespace oarlock::launch

@@ -1,0 +1,71 @@
+#include "launch/process.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <climits>
+
+#include "base/threads.h"
+
+namespace oarlock::launch {
+namespace {
+
+// How late a role may notice a signal or a deadline.
+constexpr absl::Duration kTick = absl::Milliseconds(50);
+
+std::atomic<int> pending_signal = 0;
+
+absl::Time SteadyNow() {
+  return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Process>> Process::Create(const rpc::GrpcOptions& options,
+                                                   absl::Duration patience) {
+  std::unique_ptr<Process> process(new Process);
+  process->patience_ = patience;
+  ASSIGN_OR_RETURN(process->transport_, rpc::MakeGrpcTransport(options));
+  return process;
+}
+
+rpc::Environment Process::environment() {
+  const auto background = [this](rpc::Task task) {
+    std::erase_if(background_, [](const std::future<void>& work) {
+      return work.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+    });
+    background_.push_back(std::async(std::launch::async, std::move(task)));
+  };
+  return {.transport = *transport_,
+          .storage = LocalStorage(),
+          .now = SteadyNow,
+          .background = background,
+          .patience = patience_,
+          .host = HostName(),
+          .process_id = getpid(),
+          .cpus = AvailableCpus()};
+}
+
+StatusOr<int> Process::Run(rpc::Role& role) {
+  for (const int number : kStopSignals) {
+    const auto before = std::signal(number, [](int caught) { pending_signal = caught; });
+    if (number == SIGHUP && before == SIG_IGN) std::signal(number, SIG_IGN);  // Under nohup.
+  }
+  std::signal(SIGPIPE, SIG_IGN);  // Training outlives whoever reads its log.
+  while (!role.ending()) {
+    if (const int number = pending_signal.exchange(0); number != 0) role.Signal(number);
+    role.Turn(kTick);
+  }
+  RETURN_IF_ERROR(role.ending()->status);
+  return role.ending()->signal == 0 ? 0 : ExitStatusOfSignal(role.ending()->signal);
+}
+
+std::string HostName() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+}  // namespace oarlock::launch
