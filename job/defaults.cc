@@ -41,7 +41,7 @@ struct FormatRules {
   std::string implied;
 };
 
-const std::string kFileKeys = "train: required, eval, cache";
+const std::string kFileKeys = "train: required, eval";
 
 const std::map<std::string, FormatRules> kFormats = {
     {"csv",
@@ -220,7 +220,8 @@ Status CompleteData(Node& data) {
   RETURN_IF_ERROR(Fill(data, "format: required", "'data'"));
   const std::string format = TextOf(data, "format");
   const FormatRules& rules = kFormats.at(format);
-  RETURN_IF_ERROR(FillOnly(data, "format, shuffle: true, holdout", rules.data, format + " data"));
+  RETURN_IF_ERROR(
+      FillOnly(data, "format, shuffle: true, holdout, cache", rules.data, format + " data"));
   RETURN_IF_ERROR(CompleteSeparator(data));
   for (const char* key : {"train", "eval"}) {
     if (Node* source = data.Find(key)) {

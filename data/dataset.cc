@@ -1,0 +1,151 @@
+#include "data/dataset.h"
+
+#include "base/random.h"
+#include "base/storage.h"
+#include "data/cache.h"
+#include "data/csv.h"
+#include "data/files.h"
+#include "data/synthetic.h"
+#include "data/table_dataset.h"
+
+namespace oarlock::data {
+namespace {
+
+using Chains = std::vector<TableChain>;
+
+Recipe RecipeFor(const proto::Data& data, const proto::Source& source) {
+  Recipe recipe{data};
+  if (source.has_header()) recipe.data.set_header(source.header());
+  if (!source.separator().empty()) recipe.data.set_separator(source.separator());
+  return recipe;
+}
+
+// The recipe for the labels alone, or for all but them.
+Recipe Only(bool labels, Recipe recipe) {
+  auto& inputs = *recipe.data.mutable_inputs();
+  const auto others = std::ranges::remove(inputs, !labels, IsLabel);
+  inputs.erase(others.begin(), others.end());
+  return recipe;
+}
+
+Status AddChain(Tables tables, const Recipe& recipe, Chains& chains) {
+  std::vector<proto::Input> inputs;
+  for (const proto::Input* input : recipe.Wanted()) inputs.push_back(*input);
+  ASSIGN_OR_RETURN(TableChain chain, TableChain::Make(std::move(tables), std::move(inputs)));
+  chains.push_back(std::move(chain));
+  return OkStatus();
+}
+
+Status CheckPaired(const TableChain& examples, const TableChain& labels, const FileLists& files) {
+  if (examples.tables().size() == labels.tables().size()) {
+    for (size_t i = 0; i < labels.tables().size(); ++i) {
+      const Table& first = *examples.tables()[i];
+      const Table& second = *labels.tables()[i];
+      if (first.index().rows() == second.index().rows()) continue;
+      return BadInput("{}: has {} labels, but {} has {} examples", second.path(),
+                      second.index().rows(), first.path(), first.index().rows());
+    }
+  }
+  if (examples.rows() == labels.rows()) return OkStatus();
+  return BadInput("{}: the files of labels have {} rows in all, but those of examples have {}",
+                  files.labels.front(), labels.rows(), examples.rows());
+}
+
+StatusOr<Chains> OpenFiles(const proto::Source& source, const Recipe& recipe) {
+  const bool need_labels =
+      !recipe.drop_labels && std::ranges::any_of(recipe.data.inputs(), IsLabel);
+  ASSIGN_OR_RETURN(const FileLists files, ListFiles(source, recipe.data.format(), need_labels));
+  Chains chains;
+  const auto add = [&](const std::vector<std::string>& paths, const Recipe& part) {
+    ASSIGN_OR_RETURN(Tables tables, OpenCached(paths, part));
+    return AddChain(std::move(tables), part, chains);
+  };
+  if (files.labels.empty()) {
+    RETURN_IF_ERROR(add(files.examples, recipe));
+  } else {
+    RETURN_IF_ERROR(add(files.examples, Only(false, recipe)));
+    RETURN_IF_ERROR(add(files.labels, Only(true, recipe)));
+    RETURN_IF_ERROR(CheckPaired(chains[0], chains[1], files));
+  }
+  if (chains[0].rows() > 0) return chains;
+  return BadInput("{}: holds no examples{}", files.examples.front(),
+                  files.examples.size() > 1 ? ", and nor do the other files" : "");
+}
+
+StatusOr<Chains> OpenSynthetic(const proto::Data& data, int64_t rows, uint64_t key) {
+  const Recipe recipe{data};
+  Tables tables;
+  ASSIGN_OR_RETURN(tables.emplace_back(), MakeSynthetic(recipe, rows, key));
+  Chains chains;
+  RETURN_IF_ERROR(AddChain(std::move(tables), recipe, chains));
+  return chains;
+}
+
+// Evaluation files with no header have the columns of the training files.
+StatusOr<std::vector<std::string>> TrainingNames(const proto::Data& data) {
+  ASSIGN_OR_RETURN(const FileLists files, ListFiles(data.train(), data.format(), false));
+  for (const std::string& path : files.examples) {
+    auto names = CsvNames(path, RecipeFor(data, data.train()));
+    if (!names.ok() || !names->empty()) return names;
+  }
+  return std::vector<std::string>();
+}
+
+// One side of the training files, which is all of them if there is no holdout.
+StatusOr<std::unique_ptr<Dataset>> OpenSide(const proto::Data& data, Subset::Side side,
+                                            uint64_t seed) {
+  ASSIGN_OR_RETURN(Chains chains,
+                   data.format() == proto::Data::SYNTHETIC
+                       ? OpenSynthetic(data, data.examples(), StreamKey(seed, "data/synthetic"))
+                       : OpenFiles(data.train(), RecipeFor(data, data.train())));
+  const int64_t rows = chains[0].rows();
+  const int64_t held_out = std::llround(data.holdout() * static_cast<double>(rows));
+  if (data.holdout() > 0 && (held_out == 0 || held_out == rows)) {
+    return BadInput("{}: a holdout of {} from {} examples leaves none for {}", data.location(),
+                    data.holdout(), rows, held_out == 0 ? "evaluation" : "training");
+  }
+  return MakeDataset(data, std::move(chains), Subset(rows, held_out, side, seed),
+                     side == Subset::Side::kKept, seed);
+}
+
+StatusOr<std::unique_ptr<Dataset>> InFileOrder(const proto::Data& data, StatusOr<Chains> chains) {
+  RETURN_IF_ERROR(chains.status());
+  const Subset all(chains->front().rows(), 0, Subset::Side::kKept, 0);
+  return MakeDataset(data, *std::move(chains), all, false, 0);
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Dataset>> OpenTraining(const proto::Data& data, uint64_t seed) {
+  return OpenSide(data, Subset::Side::kKept, seed);
+}
+
+StatusOr<std::unique_ptr<Dataset>> OpenEvaluation(const proto::Data& data, uint64_t seed) {
+  if (data.holdout() > 0) return OpenSide(data, Subset::Side::kHeldOut, seed);
+  if (data.eval_examples() > 0) {
+    return InFileOrder(
+        data, OpenSynthetic(data, data.eval_examples(), StreamKey(seed, "data/synthetic-eval")));
+  }
+  if (!data.has_eval()) return nullptr;
+  Recipe recipe = RecipeFor(data, data.eval());
+  if (recipe.data.has_header() && !recipe.data.header() && recipe.UsesNames()) {
+    ASSIGN_OR_RETURN(recipe.names, TrainingNames(data));
+  }
+  return InFileOrder(data, OpenFiles(data.eval(), recipe));
+}
+
+StatusOr<std::unique_ptr<Dataset>> OpenUnlabelled(const proto::Data& data,
+                                                  const std::string& path) {
+  if (data.format() == proto::Data::SYNTHETIC) {
+    return BadInput("{}: synthetic data has no file format to read {} in; set data.format",
+                    data.location(), path);
+  }
+  proto::Source source;
+  ASSIGN_OR_RETURN(*source.add_files(), ResolvePath(path));
+  Recipe recipe = RecipeFor(data, data.train());
+  recipe.drop_labels = true;
+  if (!data.train().labels().empty()) recipe = Only(false, recipe);
+  return InFileOrder(data, OpenFiles(source, recipe));
+}
+
+}  // namespace oarlock::data

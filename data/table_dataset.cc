@@ -1,0 +1,204 @@
+#include "data/table_dataset.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <thread>
+
+#include "base/suggest.h"
+#include "data/field_writer.h"
+#include "data/recipe.h"
+
+namespace oarlock::data {
+namespace {
+
+using Summary = proto::TableIndex::Slice;
+
+// Where a field is stored.
+struct StoredField {
+  int chain;
+  int slice;
+  FieldWriter writer;
+};
+
+class TableDataset final : public Dataset {
+ public:
+  TableDataset(std::vector<TableChain> chains, std::vector<Field> fields,
+               std::vector<StoredField> storage, const Subset& subset, Order order)
+      : chains_(std::move(chains)),
+        fields_(std::move(fields)),
+        storage_(std::move(storage)),
+        subset_(subset),
+        order_(std::move(order)) {
+    for (const TableChain& chain : chains_) chain.AddTo(identity_);
+    identity_.set_rows(subset_.size());
+  }
+
+  int64_t rows() const override { return subset_.size(); }
+  const std::vector<Field>& fields() const override { return fields_; }
+  const proto::DataIdentity& identity() const override { return identity_; }
+
+  Status RequireClasses(const std::string& field, int64_t classes) override {
+    ASSIGN_OR_RETURN(const size_t index, FindField(field));
+    ASSIGN_OR_RETURN(const Summary summary, SummaryOf(index));
+    const auto bound = static_cast<double>(classes);
+    if (summary.least() >= 0 && summary.greatest() < bound && !summary.has_fractions()) {
+      return OkStatus();
+    }
+    return Require(
+        index, fmt::format("a class number from 0 to {}", classes - 1),
+        [&](float value) { return value >= 0 && value < bound && value == std::floor(value); });
+  }
+
+  Status RequireBinary(const std::string& field) override {
+    ASSIGN_OR_RETURN(const size_t index, FindField(field));
+    ASSIGN_OR_RETURN(const Summary summary, SummaryOf(index));
+    if (summary.least() >= 0 && summary.greatest() <= 1) return OkStatus();
+    const bool signs = summary.least() == -1 && !summary.has_zeros() && !summary.has_fractions();
+    if (signs && summary.greatest() <= 1) {
+      storage_[index].writer.ReadNegativeAsZero();
+      return OkStatus();
+    }
+    return Require(index, "from 0 to 1, or else always -1 or +1", [&](float value) {
+      return signs ? std::abs(value) == 1 : value >= 0 && value <= 1;
+    });
+  }
+
+  Status Read(const Range& range, std::span<float* const> tensors) override {
+    OARLOCK_CHECK(tensors.size() == fields_.size());
+    if (range.rows > 0) EnterWindow(order_.WindowAt(range.epoch, range.begin));
+    // Few enough that a group's rows stay in the cache from one field to the next.
+    constexpr int64_t kGroup = 256;
+    std::array<int64_t, kGroup> example_space;
+    std::array<const std::byte*, kGroup> row_space;
+    for (int64_t done = 0; done < range.rows; done += kGroup) {
+      const auto examples = std::span(example_space).first(std::min(kGroup, range.rows - done));
+      const auto rows = std::span(row_space).first(examples.size());
+      order_.Fill(range.epoch, range.begin + done, examples);
+      for (int64_t& example : examples) example = subset_.Row(example);
+      for (int chain = 0; chain < std::ssize(chains_); ++chain) {
+        RETURN_IF_ERROR(chains_[chain].Find(examples, rows));
+        for (size_t field = 0; field < fields_.size(); ++field) {
+          if (tensors[field] == nullptr || storage_[field].chain != chain) continue;
+          FieldWriter& writer = storage_[field].writer;
+          writer.Write(rows, examples, range.epoch, tensors[field] + done * writer.elements());
+        }
+      }
+    }
+    return OkStatus();
+  }
+
+ private:
+  using Visitor = std::function<Status(const Table&, int64_t row, std::span<const float>)>;
+
+  StatusOr<size_t> FindField(const std::string& name) const {
+    std::vector<std::string> names;
+    for (const Field& field : fields_) {
+      if (field.name == name) return names.size();
+      names.push_back(field.name);
+    }
+    return BadInput("the data has no input '{}'{}", name, Suggestion(name, names));
+  }
+
+  // Goes through one field of all the files' rows, held out or not.
+  Status Scan(size_t field, const Visitor& visit) const {
+    const StoredField& storage = storage_[field];
+    std::vector<float> values(storage.writer.elements());
+    for (const auto& table : chains_[storage.chain].tables()) {
+      for (int64_t row = 0; row < table->index().rows(); ++row) {
+        ASSIGN_OR_RETURN(const std::byte* bytes, table->Row(row));
+        storage.writer.WritePlain(bytes, values.data());
+        RETURN_IF_ERROR(visit(*table, row, values));
+      }
+    }
+    return OkStatus();
+  }
+
+  StatusOr<Summary> SummaryOf(size_t field) const {
+    const StoredField& storage = storage_[field];
+    Summary summary;
+    ClearSummary(summary);
+    if (fields_[field].is_label && !storage.writer.normalizes()) {
+      for (const auto& table : chains_[storage.chain].tables()) {
+        MergeSummary(table->index().slices(storage.slice), summary);
+      }
+      return summary;
+    }
+    RETURN_IF_ERROR(Scan(field, [&](const Table&, int64_t, std::span<const float> values) {
+      Summarize(values, summary);
+      return OkStatus();
+    }));
+    return summary;
+  }
+
+  Status Require(size_t field, std::string_view wanted,
+                 const std::function<bool(float)>& good) const {
+    return Scan(field, [&](const Table& table, int64_t row, std::span<const float> values) {
+      const auto bad = std::ranges::find_if_not(values, good);
+      if (bad == values.end()) return OkStatus();
+      return BadInput("{}: input '{}' is {}, but must be {}",
+                      table.Place(row, storage_[field].slice, bad - values.begin()),
+                      fields_[field].name, *bad, wanted);
+    });
+  }
+
+  // Where the data is larger than a window, a thread lets go of the last one and brings in the
+  // next.
+  void EnterWindow(int64_t window) {
+    if (window == window_ || order_.windows_per_epoch() == 1) return;
+    std::vector<RowSpan> last = window_ < 0 ? std::vector<RowSpan>() : order_.RowsOf(window_);
+    window_ = window;
+    prefetcher_ = {};
+    prefetcher_ = std::jthread([this, last = std::move(last),
+                                next = order_.RowsOf(window + 1)](const std::stop_token& stop) {
+      for (const RowSpan rows : last) Hint(&Table::Release, rows);
+      for (size_t i = 0; i < next.size() && !stop.stop_requested(); ++i) {
+        Hint(&Table::Warm, next[i]);
+      }
+    });
+  }
+
+  void Hint(void (Table::*hint)(RowSpan), RowSpan examples) const {
+    const RowSpan rows{subset_.Row(examples.begin), subset_.Row(examples.end - 1) + 1};
+    for (const TableChain& chain : chains_) chain.Hint(hint, rows);
+  }
+
+  std::vector<TableChain> chains_;
+  std::vector<Field> fields_;
+  std::vector<StoredField> storage_;
+  Subset subset_;
+  Order order_;
+  proto::DataIdentity identity_;
+  int64_t window_ = -1;
+  // Last, so that it stops first.
+  std::jthread prefetcher_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Dataset>> MakeDataset(const proto::Data& data,
+                                               std::vector<TableChain> chains, const Subset& subset,
+                                               bool training, uint64_t seed) {
+  const FieldWriter::Options options{
+      data.format() == proto::Data::IDX || data.format() == proto::Data::CIFAR, training, seed};
+  std::vector<Field> fields;
+  std::vector<StoredField> storage;
+  int64_t row_elements = 0;
+  for (const proto::Input& input : data.inputs()) {
+    for (int chain = 0; chain < std::ssize(chains); ++chain) {
+      const std::vector<proto::Input>& held = chains[chain].inputs();
+      const int slice = std::ranges::find(held, input.name(), &proto::Input::name) - held.begin();
+      if (slice == std::ssize(held)) continue;
+      const proto::TableIndex& index = chains[chain].tables().front()->index();
+      ASSIGN_OR_RETURN(FieldWriter writer, FieldWriter::Make(input, index, slice, options));
+      row_elements += writer.elements();
+      fields.push_back({input.name(), ShapeOf(index.slices(slice)), IsLabel(input)});
+      storage.push_back({chain, slice, std::move(writer)});
+    }
+  }
+  Order order(subset.size(), Order::SizesFor(row_elements), training && data.shuffle(), seed);
+  return std::make_unique<TableDataset>(std::move(chains), std::move(fields), std::move(storage),
+                                        subset, std::move(order));
+}
+
+}  // namespace oarlock::data
