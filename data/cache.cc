@@ -32,9 +32,10 @@ std::string Environment(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::string CacheFolder(const proto::Data& data) {
+StatusOr<std::string> CacheFolder(const proto::Data& data) {
   if (!data.cache().empty()) return data.cache();
-  if (std::string folder = Environment("OARLOCK_CACHE"); !folder.empty()) return folder;
+  if (const std::string folder = Environment("OARLOCK_CACHE"); !folder.empty())
+    return ResolvePath(folder);
   if (const std::string xdg = Environment("XDG_CACHE_HOME"); xdg.starts_with('/')) {
     return xdg + "/oarlock";
   }
@@ -99,8 +100,9 @@ class Claim {
   // False, after a pause, if another process holds it.
   StatusOr<bool> TryTake() {
     const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
-    std::error_code ignored;
-    std::filesystem::create_directories(folder.parent_path(), ignored);
+    std::error_code error;
+    if (folder.has_parent_path()) std::filesystem::create_directories(folder.parent_path(), error);
+    if (error) return Error(StatusCode::kUnknown, "{}: {}", folder.string(), error.message());
     if (mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) return SystemError(folder.string());
     file_ = Descriptor(open(path_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (file_.valid()) {
@@ -108,7 +110,7 @@ class Claim {
       return true;
     }
     // ENOENT: the cache was deleted just now, unless its name is a link that leads nowhere.
-    if (errno != EEXIST && (errno != ENOENT || std::filesystem::is_symlink(folder, ignored))) {
+    if (errno != EEXIST && (errno != ENOENT || std::filesystem::is_symlink(folder, error))) {
       return SystemError(path_);
     }
     std::this_thread::sleep_for(5ms);
@@ -262,7 +264,8 @@ Status ParseAll(const std::vector<CachedTable*>& tables, const std::string& fold
 StatusOr<Tables> OpenCached(const std::vector<std::string>& paths, const Recipe& recipe) {
   // Users who share a folder keep apart, since none trusts another's entries.
   const uint64_t key = StreamKey(kVersion << 32 | geteuid(), recipe.Fingerprint());
-  const auto context = std::make_shared<Context>(Context{recipe, CacheFolder(recipe.data), key});
+  ASSIGN_OR_RETURN(const std::string folder, CacheFolder(recipe.data));
+  const auto context = std::make_shared<Context>(Context{recipe, folder, key});
   Tables tables;
   std::vector<CachedTable*> missing;
   for (const std::string& path : paths) {
@@ -271,7 +274,7 @@ StatusOr<Tables> OpenCached(const std::vector<std::string>& paths, const Recipe&
     if (!loaded) missing.push_back(table.get());
     tables.push_back(std::move(table));
   }
-  if (!missing.empty()) RETURN_IF_ERROR(ParseAll(missing, context->folder));
+  if (!missing.empty()) RETURN_IF_ERROR(ParseAll(missing, folder));
   return tables;
 }
 

@@ -210,15 +210,17 @@ class CsvFile {
           "{}: {} is a label, and is empty; fill it in or give the input a 'missing' value", place,
           what);
     }
-    const bool first_line =
-        layout_.names.empty() && chunk.LineOf(cell.data(), layout_.dialect.newline) == 1;
-    return BadInput(
-        "{}: {} needs a finite number, not '{}'; {}", place, what,
-        absl::Utf8SafeCHexEscape(std::string(cell.substr(0, 60))),
-        cell.find(',') != std::string_view::npos
-            ? "set 'decimal: \",\"' if that is a decimal comma; digits cannot be grouped"
-        : first_line ? "set 'header: true' if this line is a header"
-                     : "list it in 'na_values' if it means a missing value");
+    const bool has_digits = cell.find_first_of("0123456789") != std::string_view::npos;
+    const char* advice = "list it in 'na_values' if it means a missing value";
+    if (has_digits && cell.find(',') != std::string_view::npos) {
+      advice = "set 'decimal: \",\"' if that is a decimal comma; digits cannot be grouped";
+    } else if (layout_.names.empty() && chunk.LineOf(cell.data(), layout_.dialect.newline) == 1) {
+      advice = "set 'header: true' if this line is a header";
+    } else if (has_digits) {
+      advice = "write it as -1234.5 or 1.2e3, within the range of float32";
+    }
+    return BadInput("{}: {} needs a finite number, not '{}'; {}", place, what,
+                    absl::Utf8SafeCHexEscape(std::string(cell.substr(0, 60))), advice);
   }
 
   std::string path_;

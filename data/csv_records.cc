@@ -109,7 +109,7 @@ StatusOr<ChunkReader> ChunkReader::Open(const std::string& path, int64_t skip_li
   std::string& text = reader.pending_.text;
   RETURN_IF_ERROR(reader.ReadMore());
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-  if (std::string_view(text).substr(0, 256).find('\0') != kNone) {
+  if (text.find('\0') < text.find_first_of("\r\n")) {
     return BadInput("{}:1: is not UTF-8 text, plain or gzipped; save or unpack it as that", path);
   }
   // Old Macintosh programs, and Excel when it writes for them, end lines with a lone '\r'.

@@ -39,7 +39,10 @@ class ColumnFinder {
   ColumnFinder(int64_t width, const std::vector<std::string>& names)
       : width_(width), names_(names) {
     for (int32_t i = 0; i < std::ssize(names); ++i) {
-      if (const auto [entry, added] = by_name_.emplace(names[i], i); !added) entry->second = kTwice;
+      for (auto [map, name] : {std::pair(&by_name_, names[i]),
+                               std::pair(&by_lower_case_, absl::AsciiStrToLower(names[i]))}) {
+        if (const auto [entry, added] = map->emplace(name, i); !added) entry->second = kTwice;
+      }
     }
   }
 
@@ -66,6 +69,8 @@ class ColumnFinder {
       if (found->second != kTwice) return found->second;
       return BadInput("two columns are named '{}'; give its number instead", text);
     }
+    const auto similar = by_lower_case_.find(absl::AsciiStrToLower(text));
+    if (similar != by_lower_case_.end() && similar->second != kTwice) return similar->second;
     if (number) return BadInput("there is no column {}: there are {}, from 0", text, width_);
     if (names_.empty()) {
       return BadInput("no header names a column '{}'; give its number, from 0", text);
@@ -99,6 +104,7 @@ class ColumnFinder {
   int64_t width_;
   const std::vector<std::string>& names_;
   std::unordered_map<std::string, int32_t> by_name_;
+  std::unordered_map<std::string, int32_t> by_lower_case_;
 };
 
 // A file that is too narrow for all the numbered columns lacks those of the labels.

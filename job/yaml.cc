@@ -18,6 +18,17 @@ using Kind = Node::Kind;
 
 constexpr size_t kMostExpandedBytes = size_t{64} << 20;
 
+// What an editor does not show of a line, and yaml-cpp does not name.
+std::string InvisibleCause(const std::string& text, int line_index) {
+  std::istringstream lines(text);
+  std::string line;
+  for (int i = 0; i <= line_index; ++i) std::getline(lines, line);
+  if (line.find('\t') < line.find_first_not_of(" \t")) return "; indent with spaces, not tabs";
+  if (text.find("\u00a0") != std::string::npos)
+    return "; replace the no-break spaces with plain ones";
+  return "";
+}
+
 // Builds the tree from yaml-cpp's events, since its own nodes hide duplicate keys and share
 // aliased values. An exception is the only way to stop its parser.
 class TreeBuilder final : public YAML::EventHandler {
@@ -38,7 +49,8 @@ class TreeBuilder final : public YAML::EventHandler {
       }
       return first;
     } catch (const YAML::ParserException& error) {
-      return BadInput("{}: not valid YAML: {}", Place(error.mark), error.msg);
+      return BadInput("{}: not valid YAML: {}{}", Place(error.mark), error.msg,
+                      InvisibleCause(text, error.mark.line));
     } catch (const YAML::Exception& error) {
       return BadInput("{}: {}", Place(error.mark), error.msg);
     }
@@ -207,7 +219,9 @@ std::string Node::Describe() const {
   return kind == Kind::kNull ? "an empty value" : kind == Kind::kList ? "a list" : "a map";
 }
 
-StatusOr<Node> ParseFile(const std::string& text, const std::string& name) {
+StatusOr<Node> ParseFile(std::string text, const std::string& name) {
+  // YAML allows a lone '\r' to end a line, and yaml-cpp does not.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   return TreeBuilder(name, false).Parse(text);
 }
 

@@ -37,7 +37,7 @@ struct Node {
 inline constexpr int kMostNesting = 64;
 
 // One document from the file of this name.
-StatusOr<Node> ParseFile(const std::string& text, const std::string& name);
+StatusOr<Node> ParseFile(std::string text, const std::string& name);
 
 // A value from the command line, all of whose nodes get this place.
 StatusOr<Node> ParseArgument(const std::string& text, const std::string& place);

@@ -29,7 +29,7 @@ TEST_F(CsvTest, ReadsTheSameNumbersHoweverTheFileWasSaved) {
            "a,b,y\r\n1,-2.5,0\r\n30,0,1\r\n",
            "a,b,y\r1,-2.5,0\r30,0,1\r",
            "\n \n,,\na,b,y\n\n1,-2.5,0\n  \n,,\n30,0,1",
-           "a;b;y\n1;-2.5;0\n30;;1\n",
+           "A;B;Y\n1;-2.5;0\n30;;1\n",
            "a\tb\ty\n1\t-2.5\t0\n30\t\t1\n",
            "a|b|y|\n1|-2.5|0|\n30|0|1\n",
            " a , \"b\" ,y\n +1 ,\" -25e-1\" ,False\n3E1,\"\",TRUE\n",
@@ -93,7 +93,7 @@ TEST_F(CsvTest, NamesTheLineAndColumnOfAFault) {
 }
 
 TEST_F(CsvTest, NamesAColumnThatIsNotThere) {
-  EXPECT_TRUE(IsBadInput(Open("a;B;y\n"), "a.csv:1:", "no column 'b'; did you mean"));
+  EXPECT_TRUE(IsBadInput(Open("a;bb;y\n"), "a.csv:1:", "no column 'b'; did you mean"));
   EXPECT_TRUE(IsBadInput(Open("a,b,b,y\n"), "two columns are named 'b'"));
   EXPECT_TRUE(IsBadInput(Open("1,2\n", kNumbered), "no column 2: there are 2"));
   EXPECT_TRUE(IsBadInput(Open("1,2,3\n", "header: false, " + kNamed), "no header names"));

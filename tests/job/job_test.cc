@@ -128,14 +128,17 @@ TEST_F(JobTest, RefusesBrokenFiles) {
   EXPECT_TRUE(IsBadInput(Parse("seed: 1\ndata: a: b\n"), "job.yaml:2:", "not valid YAML"));
   EXPECT_TRUE(IsBadInput(Parse(kJob + "metrics: rmse"), "job.yaml:16:", "'metrics' appears twice"));
   EXPECT_TRUE(IsBadInput(Parse(kJob + "---\nseed: 1"), "job.yaml:16:", "one YAML document"));
+  EXPECT_TRUE(IsBadInput(Parse("data:\n\tformat: csv\n"), "job.yaml:2:", "not tabs"));
   EXPECT_TRUE(IsBadInput(Parse(","), "job.yaml:1:"));
   EXPECT_TRUE(IsBadInput(Replace("fc1", "caf\xe9"), "job.yaml:8:", "UTF-8"));
 }
 
-TEST_F(JobTest, ReadsWindowsFiles) {
-  std::string text = "\xef\xbb\xbf";
-  for (const char letter : kJob) text += letter == '\n' ? "\r\n" : std::string(1, letter);
-  EXPECT_EQ(Unwrap(Parse(text)).DebugString(), Unwrap(Parse(kJob)).DebugString());
+TEST_F(JobTest, ReadsAByteOrderMarkAndAnyLineEnds) {
+  for (const std::string end : {"\r\n", "\r"}) {
+    std::string text = "\xef\xbb\xbf";
+    for (const char letter : kJob) text += letter == '\n' ? end : std::string(1, letter);
+    EXPECT_EQ(Unwrap(Parse(text)).DebugString(), Unwrap(Parse(kJob)).DebugString());
+  }
 }
 
 TEST_F(JobTest, LimitsSizeNestingAndAliasExpansion) {
