@@ -32,7 +32,8 @@ std::string Address::WithPort(int other) const {
 
 StatusOr<Address> ParseAddress(const std::string& text) {
   if (text.starts_with(kUnixScheme)) {
-    const std::string path = text.substr(kUnixScheme.size());
+    std::string path = text.substr(kUnixScheme.size());
+    while (path.starts_with("//")) path.erase(0, 1);  // gRPC would take what follows for a host.
     if (path.empty() || path.find('\0') != std::string::npos) return Malformed(text);
     if (path.size() > kMostPathBytes) {
       return BadInput(

@@ -80,10 +80,10 @@ class GrpcTransport final : public Transport, private Link::Host {
 
   StatusOr<std::string> Listen(const std::string& text) override {
     ASSIGN_OR_RETURN(const Address address, PermittedAddress(text, options_));
-    ASSIGN_OR_RETURN(auto listener,
-                     Listener::Open(address, options_.liveness, [this, address](int socket) {
-                       switchboard_->Adopt(socket, address);
-                     }));
+    ASSIGN_OR_RETURN(auto listener, Listener::Open(address, ConnectionTimeout(options_.liveness),
+                                                   [this, address](int socket) {
+                                                     switchboard_->Adopt(socket, address);
+                                                   }));
     return listeners_.emplace_back(std::move(listener))->address();
   }
 

@@ -44,7 +44,7 @@ StatusOr<Descriptor> BindUnix(const Address& address) {
 }
 
 // Binds one of the host's addresses, IPv4 if it has one, and fills in the port.
-StatusOr<Descriptor> BindTcp(Address& address, absl::Duration liveness) {
+StatusOr<Descriptor> BindTcp(Address& address, absl::Duration timeout) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error =
@@ -63,7 +63,7 @@ StatusOr<Descriptor> BindTcp(Address& address, absl::Duration liveness) {
   sockaddr_in6 name{};  // IPv4 has its port at the same place.
   socklen_t name_size = sizeof(name);
   if (!bound.valid() || !set(SOL_SOCKET, SO_REUSEADDR, 1) || !set(IPPROTO_TCP, TCP_NODELAY, 1) ||
-      !set(IPPROTO_TCP, TCP_USER_TIMEOUT, absl::ToInt64Milliseconds(liveness)) ||
+      !set(IPPROTO_TCP, TCP_USER_TIMEOUT, absl::ToInt64Milliseconds(timeout)) ||
       bind(bound.get(), found->ai_addr, found->ai_addrlen) != 0 ||
       getsockname(bound.get(), reinterpret_cast<sockaddr*>(&name), &name_size) != 0) {
     return ListenError(address);
@@ -75,11 +75,11 @@ StatusOr<Descriptor> BindTcp(Address& address, absl::Duration liveness) {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Listener>> Listener::Open(const Address& address, absl::Duration liveness,
+StatusOr<std::unique_ptr<Listener>> Listener::Open(const Address& address, absl::Duration timeout,
                                                    Adopt adopt) {
   Address bound = address;
   ASSIGN_OR_RETURN(Descriptor socket,
-                   address.is_unix() ? BindUnix(bound) : BindTcp(bound, liveness));
+                   address.is_unix() ? BindUnix(bound) : BindTcp(bound, timeout));
   if (listen(socket.get(), SOMAXCONN) != 0) return ListenError(address);
   return std::make_unique<Listener>(std::move(socket), bound, std::move(adopt));
 }

@@ -22,8 +22,8 @@ class Listener {
   using Adopt = std::function<void(int socket)>;
 
   // Fails with kAlreadyExists if the address is in use. A dead process's Unix socket is replaced.
-  // The kernel drops a TCP connection that takes no data for `liveness`.
-  static StatusOr<std::unique_ptr<Listener>> Open(const Address& address, absl::Duration liveness,
+  // The kernel drops a TCP connection that takes no data for `timeout`.
+  static StatusOr<std::unique_ptr<Listener>> Open(const Address& address, absl::Duration timeout,
                                                   Adopt adopt);
 
   Listener(Descriptor socket, const Address& bound, Adopt adopt);

@@ -30,7 +30,7 @@ void StartGrpc() {
 
 // For both ends.
 std::vector<std::pair<const char*, int>> ChannelSettings(absl::Duration liveness) {
-  const int milliseconds = absl::ToInt64Milliseconds(liveness);
+  const int milliseconds = absl::ToInt64Milliseconds(ConnectionTimeout(liveness));
   return {
       {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
       {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},

@@ -15,6 +15,9 @@ namespace oarlock::rpc {
 
 inline constexpr const char* kLinkMethod = "/oarlock.Wire/Link";
 
+// When gRPC and the kernel give up on a connection: after its link has, with the better reason.
+inline absl::Duration ConnectionTimeout(absl::Duration liveness) { return 2 * liveness; }
+
 class Switchboard {
  public:
   // Called from the loop with each stream that a peer opens, and that peer's address. The address
