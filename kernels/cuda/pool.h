@@ -1,0 +1,32 @@
+// Launchers for pooling. See sizes.h for what all launchers promise.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+namespace oarlock::kernels::cuda {
+
+struct PoolAxis {
+  int64_t pixels;
+  int64_t windows;
+  int64_t window;
+  int64_t stride;
+  int64_t padding;
+};
+
+struct Pooling {
+  int64_t images;
+  PoolAxis vertical;
+  PoolAxis horizontal;
+  int64_t channels;
+};
+
+void MaxPool(const Pooling& pooling, const float* x, float* y, cudaStream_t stream);
+void MaxPoolGrad(const Pooling& pooling, const float* x, const float* y, const float* dy, float* dx,
+                 cudaStream_t stream);
+
+void AveragePool(const Pooling& pooling, const float* x, float* y, cudaStream_t stream);
+void AveragePoolGrad(const Pooling& pooling, const float* dy, float* dx, cudaStream_t stream);
+
+}  // namespace oarlock::kernels::cuda

@@ -1,0 +1,72 @@
+// What the host side of every CUDA op is built from.
+#pragma once
+
+#include <cublasLt.h>
+#include <cuda_runtime_api.h>
+#include <cudnn_graph.h>
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+#include "base/status.h"
+#include "kernels/device.h"
+
+namespace oarlock::kernels::cuda {
+
+// "<what>: <the library's reason>", or OK.
+Status Check(cudaError_t result, std::string_view what);
+Status Check(cublasStatus_t result, std::string_view what);
+Status Check(cudnnStatus_t result, std::string_view what);
+
+// Calls a function of any of the three libraries, and names it if it fails.
+#define OARLOCK_CUDA_CALL(function, ...) \
+  ::oarlock::kernels::cuda::Check(function(__VA_ARGS__), #function)
+
+// Shares one of the libraries' opaque pointers, and destroys it with the last owner.
+template <typename Handle>
+using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+// `create` is given the place for a new handle.
+template <typename Handle, typename Result, typename Create>
+StatusOr<Owned<Handle>> Own(Result (*destroy)(Handle), std::string_view what, Create create) {
+  Handle handle = nullptr;
+  RETURN_IF_ERROR(Check(create(&handle), what));
+  return Owned<Handle>(handle, destroy);
+}
+
+// One GPU's handles, which outlive its plans. cuDNN's is set to the stream that plans run on.
+struct Libraries {
+  cublasLtHandle_t blas;
+  cudnnHandle_t dnn;
+};
+
+// cuBLASLt demands this of a workspace, which is more than kAlignment.
+inline constexpr size_t kWorkspaceAlignment = 256;
+
+// An op, prepared for its sizes.
+struct Plan {
+  // Queues the work, and neither waits nor allocates on the device. The workspace is aligned to
+  // kWorkspaceAlignment. The caller asks the runtime whether a kernel failed to launch.
+  std::function<Status(const KernelArguments&, cudaStream_t)> run;
+  size_t workspace_bytes = 0;
+};
+
+// By the op's type.
+using PlanTable =
+    std::map<std::string_view, std::function<StatusOr<Plan>(const KernelSpec&, const Libraries&)>>;
+
+PlanTable ConvolutionPlans();
+PlanTable MatmulPlans();
+// The ops that run on this folder's own kernels.
+PlanTable OwnPlans();
+
+// An input that the op may leave out, or null.
+inline const float* OptionalInput(const KernelArguments& arguments, size_t inputs, size_t index) {
+  return index < inputs ? arguments.inputs[index] : nullptr;
+}
+
+}  // namespace oarlock::kernels::cuda
