@@ -3,7 +3,9 @@
 #include <hwy/targets.h>
 #include <omp.h>
 
+#include <algorithm>
 #include <cstring>
+#include <iterator>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <utility>
 
@@ -15,6 +17,11 @@ namespace {
 
 KernelTable AllKernels() {
   KernelTable all;
+  for (const auto family : {BatchNormKernels, BroadcastKernels, ConvolutionKernels, DropoutKernels,
+                            LayerNormKernels, LayoutKernels, MatmulKernels, PointwiseKernels,
+                            PoolKernels, ReduceKernels, SoftmaxKernels}) {
+    std::ranges::copy(family(), std::back_inserter(all));
+  }
   return all;
 }
 

@@ -1,7 +1,6 @@
-// What a CPU kernel is made of. Each file ends in a table of the ops that it implements.
+// What a CPU kernel is made of. Each family of ops has a file, which ends in a table of them.
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -12,9 +11,26 @@
 
 namespace oarlock::kernels {
 
+// An array in a kernel's workspace.
+template <typename T>
+struct Scratch {
+  T* In(const KernelArguments& arguments) const {
+    return reinterpret_cast<T*>(arguments.workspace + offset);
+  }
+
+  size_t offset = 0;
+};
+
 // An op made ready for its sizes. It is planned and run with denormals flushed and OpenMP set to
 // its threads, and may throw oneDNN's errors.
 struct Plan {
+  template <typename T>
+  Scratch<T> Reserve(int64_t count) {
+    const Scratch<T> scratch{workspace_bytes};
+    workspace_bytes += RoundUp(count * sizeof(T), kAlignment);
+    return scratch;
+  }
+
   std::function<void(const KernelArguments&)> run;
   size_t workspace_bytes = 0;
 };
@@ -24,5 +40,21 @@ struct KernelEntry {
   Plan (*plan)(const KernelSpec& spec, int threads);
 };
 using KernelTable = std::vector<KernelEntry>;
+
+KernelTable BatchNormKernels();
+KernelTable BroadcastKernels();
+KernelTable ConvolutionKernels();
+KernelTable DropoutKernels();
+KernelTable LayerNormKernels();
+KernelTable LayoutKernels();
+KernelTable MatmulKernels();
+KernelTable PointwiseKernels();
+KernelTable PoolKernels();
+KernelTable ReduceKernels();
+KernelTable SoftmaxKernels();
+
+// Follows `plan` with ReLU on its output, if the op's `relu` flag is set. oneDNN's own fused ReLU
+// turns a NaN into zero.
+Plan WithRelu(Plan plan, const KernelSpec& spec, int threads);
 
 }  // namespace oarlock::kernels

@@ -1,0 +1,87 @@
+// Ops that move elements without changing them.
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/cpu/kernel.h"
+#include "kernels/cpu/onednn.h"
+#include "kernels/cpu/split.h"
+
+namespace oarlock::kernels {
+namespace {
+
+// Calls body(arguments, row) for each index of the axes before `axis`.
+template <typename Body>
+Plan ByRows(const KernelSpec& spec, int threads, Body body) {
+  const int64_t axis = spec.attributes.Integer("axis");
+  const Split split(threads, ElementCount(spec.outputs[0], 0, axis),
+                    ElementCount(spec.outputs[0], axis));
+  return {[=](const KernelArguments& arguments) {
+    split.Run([&](Share rows) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) body(arguments, row);
+    });
+  }};
+}
+
+Plan Concat(const KernelSpec& spec, int threads) {
+  const int64_t axis = spec.attributes.Integer("axis");
+  const int64_t total = ElementCount(spec.outputs[0], axis);
+  std::vector<int64_t> widths;
+  widths.reserve(spec.inputs.size());
+  for (const Shape& input : spec.inputs) widths.push_back(ElementCount(input, axis));
+  return ByRows(spec, threads, [=](const KernelArguments& arguments, int64_t row) {
+    float* y = arguments.outputs[0] + row * total;
+    for (size_t i = 0; i < widths.size(); ++i) {
+      y = std::copy_n(arguments.inputs[i] + row * widths[i], widths[i], y);
+    }
+  });
+}
+
+// Where a row of the smaller tensor lies in a row of the larger.
+struct Inset {
+  Inset(const Shape& smaller, const Shape& larger, const Attributes& attributes)
+      : width(ElementCount(smaller, attributes.Integer("axis"))),
+        total(ElementCount(larger, attributes.Integer("axis"))),
+        start(attributes.Integer("start") * ElementCount(larger, attributes.Integer("axis") + 1)) {}
+
+  int64_t width;
+  int64_t total;
+  int64_t start;
+};
+
+Plan Slice(const KernelSpec& spec, int threads) {
+  const Inset inset(spec.outputs[0], spec.inputs[0], spec.attributes);
+  return ByRows(spec, threads, [=](const KernelArguments& arguments, int64_t row) {
+    std::copy_n(arguments.inputs[0] + row * inset.total + inset.start, inset.width,
+                arguments.outputs[0] + row * inset.width);
+  });
+}
+
+Plan Pad(const KernelSpec& spec, int threads) {
+  const Inset inset(spec.inputs[0], spec.outputs[0], spec.attributes);
+  return ByRows(spec, threads, [=](const KernelArguments& arguments, int64_t row) {
+    float* y = std::fill_n(arguments.outputs[0] + row * inset.total, inset.start, 0.0F);
+    y = std::copy_n(arguments.inputs[0] + row * inset.width, inset.width, y);
+    std::fill_n(y, inset.total - inset.start - inset.width, 0.0F);
+  });
+}
+
+Plan Transpose(const KernelSpec& spec, int /*threads*/) {
+  Plan plan;
+  Shape unchanged(spec.outputs[0].size());
+  std::iota(unchanged.begin(), unchanged.end(), 0);
+  const Primitive reorder =
+      Primitive::Reorder(PermutedLayout(spec.inputs[0], spec.attributes.Integers("permutation")),
+                         PermutedLayout(spec.outputs[0], unchanged), plan);
+  plan.run = [=](const KernelArguments& arguments) {
+    reorder.Run(arguments, {arguments.inputs[0], arguments.outputs[0]});
+  };
+  return plan;
+}
+
+}  // namespace
+
+KernelTable LayoutKernels() {
+  return {{"concat", Concat}, {"slice", Slice}, {"pad", Pad}, {"transpose", Transpose}};
+}
+
+}  // namespace oarlock::kernels

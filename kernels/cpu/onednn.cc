@@ -1,0 +1,56 @@
+#include "kernels/cpu/onednn.h"
+
+namespace oarlock::kernels {
+
+Layout PermutedLayout(const Shape& shape, const Shape& order) {
+  Shape sizes;
+  Shape strides;
+  for (const int64_t axis : order) {
+    sizes.push_back(shape[axis]);
+    strides.push_back(ElementCount(shape, axis + 1));
+  }
+  return {sizes, dnnl::memory::data_type::f32, strides};
+}
+
+const dnnl::engine& Engine() {
+  // Never destroyed, as kernels on other threads may outlive main.
+  static const auto* const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *engine;
+}
+
+dnnl::primitive_attr CallersScratch() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+Primitive::Primitive(const dnnl::primitive_desc_base& description, std::vector<int> roles,
+                     Plan& plan)
+    : primitive_(description.get()),
+      stream_(Engine()),
+      scratch_(plan.Reserve<std::byte>(description.scratchpad_desc().get_size())) {
+  roles.push_back(DNNL_ARG_SCRATCHPAD);
+  for (const int role : roles) {
+    memories_.emplace_back(description.query_md(dnnl::query::exec_arg_md, role), Engine(), nullptr);
+    bindings_.push_back({role, memories_.back().get()});
+  }
+}
+
+Primitive Primitive::Reorder(const Layout& from, const Layout& to, Plan& plan) {
+  return {dnnl::reorder::primitive_desc(Engine(), from, Engine(), to, CallersScratch()),
+          {DNNL_ARG_FROM, DNNL_ARG_TO},
+          plan};
+}
+
+void Primitive::Run(const KernelArguments& arguments,
+                    std::initializer_list<const float*> tensors) const {
+  for (size_t i = 0; i + 1 < memories_.size(); ++i) {
+    memories_[i].set_data_handle(const_cast<float*>(tensors.begin()[i]));
+  }
+  memories_.back().set_data_handle(scratch_.In(arguments));
+  dnnl::error::wrap_c_api(
+      dnnl_primitive_execute(primitive_.get(), stream_.get(), bindings_.size(), bindings_.data()),
+      "could not run a primitive");
+}
+
+}  // namespace oarlock::kernels

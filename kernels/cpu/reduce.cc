@@ -1,0 +1,137 @@
+#include <algorithm>
+
+#include "kernels/cpu/kernel.h"
+#include "kernels/cpu/split.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/reduce.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/columns-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::kernels::HWY_NAMESPACE {
+namespace {
+
+// x as [outer, middle, inner], where the middle is reduced.
+struct Axes {
+  explicit Axes(const KernelSpec& spec)
+      : outer(ElementCount(spec.inputs[0], 0, spec.attributes.Integer("begin"))),
+        inner(ElementCount(spec.inputs[0], spec.attributes.Integer("end"))),
+        middle(ElementCount(spec.inputs[0]) / outer / inner) {}
+
+  int64_t outer;
+  int64_t inner;
+  int64_t middle;
+};
+
+// Calls body(offset in x, offset in y, lanes) for each vector of y, where inner > 1.
+template <typename Body>
+HWY_INLINE void ForEachColumn(const Axes axes, Share outers, const Body& body) {
+  for (int64_t outer = outers.begin; outer < outers.end; ++outer) {
+    ForEachVector(axes.inner, [&](int64_t inner, auto lanes) OARLOCK_INLINE {
+      body(outer * axes.middle * axes.inner + inner, outer * axes.inner + inner, lanes);
+    });
+  }
+}
+
+template <typename Operation>
+Plan ReduceEachOuter(Axes axes, float divisor, int threads) {
+  const Split split(threads, axes.outer, axes.middle * axes.inner);
+  return {[=](const KernelArguments& arguments) {
+    const float* x = arguments.inputs[0];
+    float* y = arguments.outputs[0];
+    split.Run([&](Share outers) {
+      if (axes.inner == 1) {
+        for (int64_t outer = outers.begin; outer < outers.end; ++outer) {
+          y[outer] = FoldRow<Operation>(axes.middle, x + outer * axes.middle) / divisor;
+        }
+        return;
+      }
+      ForEachColumn(axes, outers, [&](int64_t source, int64_t target, auto lanes) {
+        const Vector total = Fold<Operation>(
+            axes.middle, [&](int64_t i) { return lanes.Load(x + source + i * axes.inner); });
+        lanes.Store(total / Splat(divisor), y + target);
+      });
+    });
+  }};
+}
+
+// A bias's gradient, above all: one long sum for each channel, which threads share by rows.
+Plan SumLeadingAxes(Axes axes, double divisor, int threads) {
+  Plan plan;
+  const ColumnSums<1> columns(axes.middle, axes.inner, threads, plan);
+  plan.run = [=](const KernelArguments& arguments) {
+    const float* x = arguments.inputs[0];
+    const auto [sums] =
+        columns.Sum(arguments, [=](int64_t index, int64_t /*column*/, auto lanes)
+                                   OARLOCK_INLINE { return std::array{lanes.Load(x + index)}; });
+    std::transform(sums, sums + axes.inner, arguments.outputs[0],
+                   [scale = 1 / divisor](double sum) { return sum * scale; });
+  };
+  return plan;
+}
+
+Plan Reduce(const KernelSpec& spec, int threads) {
+  const Axes axes(spec);
+  const std::string& function = spec.attributes.Text("function");
+  if (function == "max") return ReduceEachOuter<Maximum>(axes, 1, threads);
+  const int64_t divisor = function == "mean" ? axes.middle : 1;
+  return axes.outer == 1 ? SumLeadingAxes(axes, divisor, threads)
+                         : ReduceEachOuter<Sum>(axes, divisor, threads);
+}
+
+// One where x is its maximum, and zero elsewhere. Under a maximum of NaN there are no ties, and
+// sharing among none makes every gradient NaN.
+HWY_INLINE Vector Ties(Vector x, Vector largest) { return IfThenElseZero(x == largest, Splat(1)); }
+
+void RowMaxGrad(const float* x, int64_t width, float largest, float dy, float* dx) {
+  const float ties = FoldRow<Sum>(
+      width, [&](int64_t i, auto lanes) { return Ties(lanes.Load(x + i), Splat(largest)); });
+  Map(width, dx, [&](Vector x) { return Ties(x, Splat(largest)) * Splat(dy / ties); }, x);
+}
+
+Plan ReduceMaxGrad(const KernelSpec& spec, int threads) {
+  const Axes axes(spec);
+  const Split split(threads, axes.outer, axes.middle * axes.inner);
+  return {[=](const KernelArguments& arguments) {
+    const float* x = arguments.inputs[0];
+    const float* y = arguments.inputs[1];
+    const float* dy = arguments.inputs[2];
+    float* dx = arguments.outputs[0];
+    split.Run([&](Share outers) {
+      if (axes.inner == 1) {
+        for (int64_t outer = outers.begin; outer < outers.end; ++outer) {
+          const int64_t start = outer * axes.middle;
+          RowMaxGrad(x + start, axes.middle, y[outer], dy[outer], dx + start);
+        }
+        return;
+      }
+      ForEachColumn(axes, outers, [&](int64_t source, int64_t target, auto lanes) {
+        const Vector largest = lanes.Load(y + target);
+        const auto tie = [&](int64_t i) {
+          return Ties(lanes.Load(x + source + i * axes.inner), largest);
+        };
+        const Vector portion = lanes.Load(dy + target) / Fold<Sum>(axes.middle, tie);
+        for (int64_t i = 0; i < axes.middle; ++i) {
+          lanes.Store(tie(i) * portion, dx + source + i * axes.inner);
+        }
+      });
+    });
+  }};
+}
+
+KernelTable Table() { return {{"reduce", Reduce}, {"reduce_max_grad", ReduceMaxGrad}}; }
+
+}  // namespace
+}  // namespace oarlock::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace oarlock::kernels {
+
+HWY_EXPORT(Table);
+KernelTable ReduceKernels() { return HWY_DYNAMIC_DISPATCH(Table)(); }
+
+}  // namespace oarlock::kernels
+#endif
