@@ -1,0 +1,97 @@
+// The parts of docs/ops.md that random inputs never reach.
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <limits>
+
+#include "tests/kernels/devices.h"
+#include "tests/kernels/op_program.h"
+
+namespace oarlock::kernels {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::FloatEq;
+using ::testing::IsNan;
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+class Edge : public DeviceTest, public ::testing::WithParamInterface<std::string> {
+ protected:
+  void SetUp() override { Open(GetParam()); }
+};
+
+TEST_P(Edge, TheFirstMaximumOfAWindowTakesItsGradient) {
+  const OpProgram pool(
+      "max_pool", {{{{1, 2, 3, 1}}},
+                   {{"window", Shape{2, 2}}, {"stride", Shape{1, 1}}, {"padding", Shape{0, 0}}}});
+  ForEachDevice([&](Device& device) {
+    EXPECT_THAT(pool.Run(device, {{0, 7, 7, 7, 7, 7}}, {1, 2}).gradients[0],
+                ElementsAre(0, 3, 0, 0, 0, 0));
+  });
+}
+
+TEST_P(Edge, TiesShareTheGradientOfAReducedMaximum) {
+  const auto over = [](int axis) {
+    return OpProgram("reduce",
+                     {{{{2, 2}}}, {{"function", "max"}, {"begin", axis}, {"end", axis + 1}}});
+  };
+  ForEachDevice([&](Device& device) {
+    const Values x = {0, 0, 0, -1};
+    EXPECT_THAT(over(0).Run(device, {x}, {4, 6}).gradients[0], ElementsAre(2, 6, 2, 0));
+    EXPECT_THAT(over(1).Run(device, {x}, {4, 6}).gradients[0], ElementsAre(2, 2, 6, 0));
+  });
+}
+
+TEST_P(Edge, ALabelOutOfRangeGivesNaNInItsRowAlone) {
+  const OpProgram loss("softmax_cross_entropy", {{{{5, 2}}, {{5, 1}, Input::Kind::kClass}}});
+  ForEachDevice([&](Device& device) {
+    const auto results =
+        loss.Run(device, {Values(10, 0), {1, -1, 2, 3e30F, std::nanf("")}}, Values(5, 1));
+    EXPECT_THAT(results.outputs[0],
+                ElementsAre(FloatEq(std::log(2.0F)), IsNan(), IsNan(), IsNan(), IsNan()));
+    const Values& dx = results.gradients[0];
+    EXPECT_THAT(Values(dx.begin(), dx.begin() + 2), ElementsAre(FloatEq(0.5), FloatEq(-0.5)));
+    EXPECT_THAT(Values(dx.begin() + 2, dx.end()), Each(IsNan()));
+  });
+}
+
+TEST_P(Edge, SoftmaxGivesNothingToMinusInfinity) {
+  const OpProgram softmax("softmax", {{{{1, 3}}}});
+  ForEachDevice([&](Device& device) {
+    EXPECT_THAT(softmax.Run(device, {{2, -kInfinity, 2}}, Values(3, 1)).outputs[0],
+                ElementsAre(FloatEq(0.5), 0, FloatEq(0.5)));
+  });
+}
+
+TEST_P(Edge, BatchNormFindsNoSpreadInAConstantChannel) {
+  const OpProgram norm("batch_norm", {{{{1001, 1}}, {{1}}, {{1}}}, {{"epsilon", 1e-5}}});
+  ForEachDevice([&](Device& device) {
+    const auto results = norm.Run(device, {Values(1001, 1234.567F), {2}, {3}}, Values(1001, 1));
+    EXPECT_THAT(results.outputs[0], Each(3));
+    EXPECT_THAT(results.outputs[1], ElementsAre(1001, 1234.567F, 0));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(, Edge, ::testing::Values("cpu", "cuda"),
+                         [](const auto& info) { return info.param; });
+
+class Denormals : public DeviceTest {
+ protected:
+  void SetUp() override { Open("cpu"); }
+};
+
+TEST_F(Denormals, AreZeroOnEveryThreadOfACpuKernelAndNowhereElse) {
+  constexpr int64_t kCount = 100'000;
+  const OpProgram product("multiply", {{{{kCount}}, {{kCount}}}});
+  ForEachDevice([&](Device& device) {
+    const Values small(kCount, 1e-20F);
+    EXPECT_THAT(product.Run(device, {small, small}, small).outputs[0], Each(0));
+    const volatile float factor = small[0];
+    EXPECT_EQ(std::fpclassify(factor * factor), FP_SUBNORMAL);
+  });
+}
+
+}  // namespace
+}  // namespace oarlock::kernels
