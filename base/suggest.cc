@@ -30,8 +30,9 @@ std::string Suggestion(std::string_view unknown, const std::vector<std::string>&
   constexpr size_t kLongestCompared = 256;
   constexpr size_t kMostListed = 40;
   if (valid.empty()) return "";
+  unknown = unknown.substr(0, kLongestCompared);
   const auto distance = [&](std::string_view name) {
-    return EditDistance(unknown.substr(0, kLongestCompared), name.substr(0, kLongestCompared));
+    return EditDistance(unknown, name.substr(0, kLongestCompared));
   };
   const std::string& nearest = std::ranges::min(valid, {}, distance);
   if (distance(nearest) <= std::max<size_t>(2, unknown.size() / 3)) {
