@@ -84,7 +84,17 @@ class LocalWritableFile final : public WritableFile {
     if (!temporary_.empty()) unlink(temporary_.c_str());
   }
 
-  Status Append(Bytes bytes) override { return WriteFully(descriptor_, bytes, path_); }
+  Status Append(Bytes bytes) override {
+    RETURN_IF_ERROR(WriteFully(descriptor_, bytes, path_));
+    written_ += std::ssize(bytes);
+    // The disk starts now, not at Commit. This is only a hint: Commit's fsync reports any failure.
+    constexpr int64_t kWriteBehindBytes = int64_t{8} << 20;
+    if (const int64_t ready = written_ - written_ % kWriteBehindBytes; ready > started_) {
+      sync_file_range(descriptor_.get(), started_, ready - started_, SYNC_FILE_RANGE_WRITE);
+      started_ = ready;
+    }
+    return OkStatus();
+  }
 
   Status Commit() override {
     if (fsync(descriptor_.get()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) {
@@ -98,6 +108,8 @@ class LocalWritableFile final : public WritableFile {
   std::string path_;
   std::string temporary_;
   Descriptor descriptor_;
+  int64_t written_ = 0;
+  int64_t started_ = 0;
 };
 
 struct LocalLock final : FolderLock {
