@@ -52,8 +52,8 @@ StatusOr<std::vector<std::string>> FindDamage(const Reader& reader) {
     const int64_t stride = floating ? kChunkElements : kChunkBytes;
     for (int64_t at = 0; at < total && problems.size() < kMostProblems; at += stride) {
       const size_t count = std::min(stride, total - at);
-      const Status read = floating ? reader.Read(name, at, {buffer.values.data(), count})
-                                   : reader.ReadStored(name, at, {buffer.stored.data(), count});
+      Status read = floating ? reader.Read(name, at, {buffer.values.data(), count})
+                             : reader.ReadStored(name, at, {buffer.stored.data(), count});
       if (read.ok()) continue;
       if (!absl::IsDataLoss(read)) return read;
       // A missing file fails each of its chunks in the same words.

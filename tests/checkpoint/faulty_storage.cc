@@ -39,7 +39,7 @@ class FaultyStorage::Writable final : public WritableFile {
     storage_.files[temporary_];
   }
   ~Writable() override {
-    if (!storage_.fired_ || storage_.fault_ != Fault::kCrash) storage_.files.erase(temporary_);
+    if (!storage_.Crashed()) storage_.files.erase(temporary_);
   }
 
   Status Append(Bytes bytes) override {
@@ -77,7 +77,7 @@ bool FaultyStorage::Heal() {
 Status FaultyStorage::Operate(const std::string& path) {
   const bool now = countdown_-- == 0;
   fired_ |= now;
-  if (!now && !(fired_ && fault_ == Fault::kCrash)) return OkStatus();
+  if (!now && !Crashed()) return OkStatus();
   return Error(StatusCode::kUnknown, "{}: Input/output error", path);
 }
 

@@ -46,6 +46,7 @@ class FaultyStorage final : public Storage {
   class Writable;
 
   Status Operate(const std::string& path);
+  bool Crashed() const { return fired_ && fault_ == Fault::kCrash; }
 
   Fault fault_ = Fault::kError;
   int64_t countdown_ = -1;
