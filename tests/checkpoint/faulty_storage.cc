@@ -1,7 +1,6 @@
 #include "tests/checkpoint/faulty_storage.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 #include <utility>
 
@@ -19,7 +18,8 @@ class FaultyStorage::Readable final : public ReadableFile {
   Status ReadAt(int64_t offset, std::span<std::byte> target) const override {
     RETURN_IF_ERROR(storage_.Operate(path_));
     OARLOCK_CHECK(offset >= 0 && offset + std::ssize(target) <= size());
-    std::memcpy(target.data(), storage_.files.at(path_).data() + offset, target.size());
+    std::ranges::copy(BytesOf(storage_.files.at(path_)).subspan(offset, target.size()),
+                      target.begin());
     storage_.bytes_read += std::ssize(target);
     return OkStatus();
   }
