@@ -185,8 +185,7 @@ class CsvFile {
 
   // Lines and columns count from 1, as an editor's do.
   std::string Place(const Chunk& chunk, const Cells& cells, size_t column) const {
-    const char* position = cells[std::min(column, cells.size() - 1)].data();
-    return fmt::format("{}:{}:{}", path_, chunk.LineOf(position, layout_.dialect.newline),
+    return fmt::format("{}:{}:{}", path_, LineOf(chunk, cells[std::min(column, cells.size() - 1)]),
                        column + 1);
   }
 
@@ -197,6 +196,10 @@ class CsvFile {
         reader_(recipe.data),
         chunks_(std::move(chunks)),
         layout_(std::move(layout)) {}
+
+  int64_t LineOf(const Chunk& chunk, std::string_view cell) const {
+    return chunk.LineOf(cell.data() - chunk.text.data(), layout_.dialect.newline);
+  }
 
   Status BadCell(const Chunk& chunk, const Cells& cells, int32_t column,
                  const proto::Input& input) const {
@@ -214,7 +217,7 @@ class CsvFile {
     const char* advice = "list it in 'na_values' if it means a missing value";
     if (has_digits && cell.find(',') != std::string_view::npos) {
       advice = "set 'decimal: \",\"' if that is a decimal comma; digits cannot be grouped";
-    } else if (layout_.names.empty() && chunk.LineOf(cell.data(), layout_.dialect.newline) == 1) {
+    } else if (layout_.names.empty() && LineOf(chunk, cell) == 1) {
       advice = "set 'header: true' if this line is a header";
     } else if (has_digits) {
       advice = "write it as -1234.5 or 1.2e3, within the range of float32";

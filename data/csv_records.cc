@@ -92,15 +92,15 @@ bool RecordSplitter::Next() {
       while (at != end && *at != separator && *at != newline) ++at;
       if (at != begin || separator != ' ') cells_.push_back(Trimmed(begin, at));
     }
-    if (at == end || *at++ == newline) break;
-    at = SkipBlanks(at);
+    if (at == end || *at == newline) break;
+    at = SkipBlanks(at + 1);
   }
-  next_ = at;
+  next_ = at == end ? at : at + 1;
   return fault_ == nullptr;
 }
 
-int64_t Chunk::LineOf(const char* position, char newline) const {
-  return first_line + std::count(text.data(), position, newline);
+int64_t Chunk::LineOf(size_t offset, char newline) const {
+  return first_line + std::count(text.data(), text.data() + offset, newline);
 }
 
 StatusOr<ChunkReader> ChunkReader::Open(const std::string& path, int64_t skip_lines) {
@@ -131,7 +131,7 @@ StatusOr<ChunkReader> ChunkReader::Open(const std::string& path, int64_t skip_li
 }
 
 void ChunkReader::Drop(size_t bytes) {
-  pending_.first_line = pending_.LineOf(pending_.text.data() + bytes, newline_);
+  pending_.first_line = pending_.LineOf(bytes, newline_);
   pending_.text.erase(0, bytes);
 }
 
@@ -143,7 +143,7 @@ Status ChunkReader::Next(char separator, Chunk& chunk) {
   std::swap(chunk, pending_);
   if (!more_) length = chunk.text.size();
   pending_.text.assign(chunk.text, length);
-  pending_.first_line = chunk.LineOf(chunk.text.data() + length, newline_);
+  pending_.first_line = chunk.LineOf(length, newline_);
   chunk.text.resize(length);
   return OkStatus();
 }

@@ -50,7 +50,7 @@ struct Chunk {
   std::string text;
   int64_t first_line = 1;
 
-  int64_t LineOf(const char* position, char newline) const;
+  int64_t LineOf(size_t offset, char newline) const;
 };
 
 // Reads a file in chunks of about a megabyte.

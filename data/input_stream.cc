@@ -10,6 +10,14 @@ namespace {
 
 constexpr size_t kCompressedBytes = size_t{256} << 10;
 
+// ISA-L returns with the upper halves of the vector registers in use, which slows all later SSE
+// code on the thread: threefold, in the loop that converts pixels.
+void ClearUpperVectors() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx")) asm volatile("vzeroupper");
+#endif
+}
+
 }  // namespace
 
 StatusOr<InputStream> InputStream::Open(const std::string& path) {
@@ -85,6 +93,7 @@ StatusOr<size_t> InputStream::Inflate(std::span<std::byte> target) {
       isal_inflate_reset(&state);
     }
     const int result = isal_inflate(&state);
+    ClearUpperVectors();
     if (result < 0) {
       return BadInput("{}: the gzip data is damaged ({} before byte {}); fetch the file again",
                       path_,
