@@ -118,43 +118,50 @@ class Convolution {
   size_t filter_bytes_;
 };
 
+// The plan calls run(convolution, arguments, stream).
+template <typename Run>
+StatusOr<Plan> PlanOf(StatusOr<Convolution> made, Run run) {
+  ASSIGN_OR_RETURN(Convolution convolution, std::move(made));
+  return Plan{[=](const KernelArguments& arguments, cudaStream_t stream) mutable {
+                return run(convolution, arguments, stream);
+              },
+              convolution.workspace_bytes()};
+}
+
 StatusOr<Plan> PlanForward(const KernelSpec& spec, const Libraries& libraries) {
   const Shapes shapes = {spec.inputs[0], spec.inputs[1], spec.outputs[0]};
-  ASSIGN_OR_RETURN(auto convolution,
-                   Convolution::Make(kForward, shapes, spec.attributes, libraries.dnn));
   const Matrix matrix = MatrixOf(shapes.y);
   const bool relu = spec.attributes.Flag("relu");
   const size_t inputs = spec.inputs.size();
-  const auto run = [=](const KernelArguments& arguments, cudaStream_t stream) mutable {
-    float* y = arguments.outputs[0];
-    RETURN_IF_ERROR(convolution.RunWithFilter(arguments.inputs[0], arguments.inputs[1], y,
-                                              arguments.workspace, stream));
-    AddBiasAndRelu(matrix, OptionalInput(arguments, inputs, 2), relu, y, stream);
-    return OkStatus();
-  };
-  return Plan{run, convolution.workspace_bytes()};
+  return PlanOf(
+      Convolution::Make(kForward, shapes, spec.attributes, libraries.dnn),
+      [=](Convolution& convolution, const KernelArguments& arguments, cudaStream_t stream) {
+        float* y = arguments.outputs[0];
+        RETURN_IF_ERROR(convolution.RunWithFilter(arguments.inputs[0], arguments.inputs[1], y,
+                                                  arguments.workspace, stream));
+        AddBiasAndRelu(matrix, OptionalInput(arguments, inputs, 2), relu, y, stream);
+        return OkStatus();
+      });
 }
 
 StatusOr<Plan> PlanGradInput(const KernelSpec& spec, const Libraries& libraries) {
   const Shapes shapes = {spec.outputs[0], spec.inputs[1], spec.inputs[0]};
-  ASSIGN_OR_RETURN(auto convolution,
-                   Convolution::Make(kToInput, shapes, spec.attributes, libraries.dnn));
-  const auto run = [=](const KernelArguments& arguments, cudaStream_t stream) mutable {
-    return convolution.RunWithFilter(arguments.outputs[0], arguments.inputs[1], arguments.inputs[0],
-                                     arguments.workspace, stream);
-  };
-  return Plan{run, convolution.workspace_bytes()};
+  return PlanOf(
+      Convolution::Make(kToInput, shapes, spec.attributes, libraries.dnn),
+      [](Convolution& convolution, const KernelArguments& arguments, cudaStream_t stream) {
+        return convolution.RunWithFilter(arguments.outputs[0], arguments.inputs[1],
+                                         arguments.inputs[0], arguments.workspace, stream);
+      });
 }
 
 StatusOr<Plan> PlanGradWeight(const KernelSpec& spec, const Libraries& libraries) {
   const Shapes shapes = {spec.inputs[0], spec.outputs[0], spec.inputs[1]};
-  ASSIGN_OR_RETURN(auto convolution,
-                   Convolution::Make(kToFilter, shapes, spec.attributes, libraries.dnn));
-  const auto run = [=](const KernelArguments& arguments, cudaStream_t stream) mutable {
-    return convolution.RunForFilter(arguments.inputs[0], arguments.outputs[0], arguments.inputs[1],
-                                    arguments.workspace, stream);
-  };
-  return Plan{run, convolution.workspace_bytes()};
+  return PlanOf(
+      Convolution::Make(kToFilter, shapes, spec.attributes, libraries.dnn),
+      [](Convolution& convolution, const KernelArguments& arguments, cudaStream_t stream) {
+        return convolution.RunForFilter(arguments.inputs[0], arguments.outputs[0],
+                                        arguments.inputs[1], arguments.workspace, stream);
+      });
 }
 
 }  // namespace

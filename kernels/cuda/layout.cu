@@ -37,7 +37,7 @@ struct Turn {
   int64_t x_column_stride;
   int64_t y_row_stride;
   // From block to block, where the square starts in each tensor. The last two axes are its place
-  // in the plane.
+  // among the plane's `squares`.
   Walk x_squares;
   Walk y_squares;
   Matrix squares;

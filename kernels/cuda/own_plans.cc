@@ -21,7 +21,7 @@ struct Call : KernelArguments {
 };
 
 template <typename Launch>
-Plan Launches(Launch launch, size_t workspace_bytes = 0) {
+Plan Launches(const Launch& launch, size_t workspace_bytes = 0) {
   return {[launch](const KernelArguments& arguments, cudaStream_t stream) {
             launch(Call{arguments, stream});
             return OkStatus();
