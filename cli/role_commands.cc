@@ -84,7 +84,7 @@ Command CoordinatorCommand() {
               LogInfo("{}", run.FinishedText());
             } else {
               AlsoLogTo(folder + "/logs/coordinator.log");
-              LogInfo("training {} in {}, coordinated at {}", run.job.location(), folder, address);
+              if (!address.starts_with("unix:")) LogInfo("listening at {}", address);
             }
             flags->options.terminal = telemetry::ErrorStreamIsTerminal();
             coordinator::Coordinator role(process->environment(), std::move(run), flags->options);

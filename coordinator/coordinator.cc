@@ -255,6 +255,7 @@ void Coordinator::SettleArithmetic() {
   }
   *run_.record.mutable_arithmetic() = chosen;
   if (started_) return;
+  LogInfo("training {} in {}", run_.job.location(), run_.folder);
   LogInfo("{} and {}; {} a step, {} a trainer", Count(trainers.size(), "trainer"),
           Count(options_.pservers, "pserver"),
           fmt::format("{} micro-batch{}", chosen.micro_batches(),

@@ -33,7 +33,7 @@ Names Differentiate(Builder& builder, const std::string& output, const std::stri
     }
     const auto rule = DefinitionOf(op.type()).gradient;
     OARLOCK_CHECK(rule != nullptr);
-    builder.SetScope(fmt::format("d({})", op.outputs(0)));
+    builder.SetScope(fmt::format("d({})", op.scope()));
     const Names shares = rule(backward);
     for (size_t input = 0; input < shares.size(); ++input) {
       if (shares[input].empty() || !varies(op.inputs(input))) continue;

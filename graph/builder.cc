@@ -72,6 +72,7 @@ StatusOr<Names> Builder::ApplyForAll(const std::string& type, const Names& input
   OARLOCK_CHECK(inputs.size() <= definition.most_inputs);
   proto::Op op;
   op.set_type(type);
+  op.set_scope(scope_);
   Shapes input_shapes;
   for (const std::string& input : inputs) {
     op.add_inputs(input);
@@ -81,7 +82,7 @@ StatusOr<Names> Builder::ApplyForAll(const std::string& type, const Names& input
   ASSIGN_OR_RETURN(const Shapes output_shapes, definition.shapes(input_shapes, AttributesOf(op)));
   Names outputs;
   for (const Shape& output_shape : output_shapes) {
-    outputs.push_back(FreshName(type));
+    outputs.push_back(FreshName());
     RETURN_IF_ERROR(Declare(outputs.back(), proto::Variable::TEMPORARY, output_shape).status());
     op.add_outputs(outputs.back());
   }
@@ -116,11 +117,9 @@ Shape Builder::shape(const std::string& name) const {
   return ShapeOf(*variable);
 }
 
-std::string Builder::FreshName(const std::string& type) {
-  const std::string stem = scope_ + ":" + type;
+std::string Builder::FreshName() {
   while (true) {
-    const int uses = ++stem_uses_[stem];
-    std::string name = uses == 1 ? stem : stem + std::to_string(uses);
+    std::string name = fmt::format("{}:{}", scope_, ++scope_sizes_[scope_]);
     if (!indices_.contains(name)) return name;
   }
 }

@@ -42,7 +42,7 @@ class Builder {
   // Goes on from the end of `program`.
   explicit Builder(proto::Program program = {});
 
-  // Temporaries are named "<scope>:<op type>", for people to read; nothing parses a name.
+  // Temporaries are named "<scope>:<number>", for people to read; nothing parses a name.
   void SetScope(std::string scope) { scope_ = std::move(scope); }
 
   // The result is valid until the program is taken.
@@ -68,11 +68,11 @@ class Builder {
   proto::Program program() && { return std::move(program_); }
 
  private:
-  std::string FreshName(const std::string& type);
+  std::string FreshName();
 
   proto::Program program_;
   std::unordered_map<std::string, int> indices_;
-  std::unordered_map<std::string, int> stem_uses_;
+  std::unordered_map<std::string, int> scope_sizes_;
   std::string scope_;
 };
 

@@ -78,7 +78,7 @@ StatusOr<const proto::Op*> Executor::Advance() {
          .outputs = arguments_.data() + step.inputs.size(),
          .workspace = arena_.get() + plan_->memory.offsets[owners_.size() + index],
          .context = context_});
-    RETURN_IF_ERROR(WithContext(status, step.op->outputs(0)));
+    RETURN_IF_ERROR(WithContext(status, step.op->scope()));
   }
   return nullptr;
 }
@@ -102,7 +102,7 @@ StatusOr<Executor::Plan> Executor::MakePlan(int64_t rows) const {
       for (const int input : step.inputs) spec.inputs.push_back(shape(input));
       for (const int output : step.outputs) spec.outputs.push_back(shape(output));
       auto made = device_.MakeKernel(spec);
-      RETURN_IF_ERROR(WithContext(made.status(), step.op->outputs(0)));
+      RETURN_IF_ERROR(WithContext(made.status(), step.op->scope()));
       kernel = *std::move(made);
     }
     blocks.push_back({kernel == nullptr ? 0 : kernel->workspace_bytes(), now, now});
