@@ -1,0 +1,189 @@
+// Jobs as real processes.
+#include <fcntl.h>
+#include <gmock/gmock.h>
+
+#include <csignal>
+#include <filesystem>
+#include <list>
+#include <nlohmann/json.hpp>
+
+#include "base/descriptor.h"
+#include "tests/e2e/program.h"
+#include "tests/support/simulation.h"
+#include "tests/support/status.h"
+
+namespace oarlock::testing {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class ClusterTest : public JobTest {
+ protected:
+  Strings Train(int trainers, int pservers) const {
+    return {"train",      job_,
+            "--out",      out_,
+            "--device",   "cpu",
+            "--trainers", std::to_string(trainers),
+            "--pservers", std::to_string(pservers)};
+  }
+
+  // The whole cluster on this thread, with a fake transport and clock.
+  Tensors Simulated(int64_t steps) const {
+    EXPECT_OK(
+        Simulate(job_, {fmt::format("train.steps={}", steps)}, folder_ / "simulated", {2, 2}));
+    return ReadTensors(folder_ / "simulated");
+  }
+
+  bool Passes(int64_t step) const {
+    return Eventually([&] { return LastLoggedStep(out_) > step; });
+  }
+
+  // Stops an endless job, and checks it against an undisturbed one of as many steps.
+  Result StopAndCompare(Running& job) const {
+    kill(job.pid(), SIGTERM);
+    Result result = job.Wait();
+    EXPECT_EQ(result.status, 128 + SIGTERM) << result.err;
+    EXPECT_TRUE(SameBits(ReadTensors(out_), Simulated(ReadJson(out_ + "/summary.json")["step"])));
+    return result;
+  }
+
+  const std::string job_ = WriteBusyJob();
+  const std::string out_ = folder_ / "out";
+  const Strings endless_ = {"--set", "train.steps=1e8", "--set", "train.log_every=1"};
+};
+
+TEST_F(ClusterTest, AnyNumberOfProcessesOnAnyTransportEndsWithTheSameBits) {
+  const Tensors expected = Simulated(30);
+  for (const Strings& command : {Train(1, 1), Train(2, 3), Train(4, 2), Train(5, 1),
+                                 Train(2, 3) + Strings{"--transport", "tcp"},
+                                 Train(3, 2) + Strings{"--transport", "tcp", "--insecure"}}) {
+    std::filesystem::remove_all(out_);
+    ASSERT_TRUE(Succeeded(Oarlock(command)));
+    EXPECT_TRUE(SameBits(ReadTensors(out_), expected)) << ::testing::PrintToString(command);
+  }
+}
+
+TEST_F(ClusterTest, InterruptSavesAndStopsAndAResumeEndsWithTheSameBits) {
+  Running job(Train(2, 3) + endless_);
+  ASSERT_TRUE(Passes(10));
+  const std::vector<pid_t> children = job.Children();
+  EXPECT_EQ(children.size(), 6);
+  EXPECT_EQ(job.Children("pserver").size(), 3);
+  kill(job.pid(), SIGINT);
+  EXPECT_EQ(job.Wait().status, 128 + SIGINT);
+  EXPECT_TRUE(std::ranges::none_of(children, IsAlive));
+
+  const int64_t half = ReadJson(out_ + "/summary.json")["step"];
+  ASSERT_GT(half, 10);
+  const Result resumed =
+      Oarlock(Train(4, 2) + Strings{"--set", fmt::format("train.steps={}", 2 * half)});
+  ASSERT_TRUE(Succeeded(resumed));
+  EXPECT_THAT(resumed.err, HasSubstr(fmt::format("resuming at step {}", half)));
+  EXPECT_THAT(resumed.err, HasSubstr("train.steps was 100000000"));
+  EXPECT_TRUE(SameBits(ReadTensors(out_), Simulated(2 * half)));
+}
+
+TEST_F(ClusterTest, KilledRolesStartAgainAndTheBitsAreTheSame) {
+  Running job(Train(2, 2) + endless_ + Strings{"--set", "checkpoint.every_steps=20"});
+  ASSERT_TRUE(Passes(25));
+  for (const char* role : {"trainer", "pserver", "coordinator"}) {
+    kill(job.Children(role).at(0), SIGKILL);
+    ASSERT_TRUE(Passes(LastLoggedStep(out_) + 150)) << role;
+  }
+  StopAndCompare(job);
+  EXPECT_EQ(ReadJson(out_ + "/summary.json")["restarts"], 3);
+}
+
+TEST_F(ClusterTest, AFrozenTrainerIsNamedAndIsHarmlessWhenItWakes) {
+  Running job(Train(2, 2) + endless_ + Strings{"--liveness-timeout", "2"});
+  ASSERT_TRUE(Passes(5));
+  const pid_t frozen = job.Children("trainer").at(0);
+  kill(frozen, SIGSTOP);
+  ASSERT_TRUE(Passes(LastLoggedStep(out_) + 150));
+  kill(frozen, SIGCONT);
+  ASSERT_TRUE(Passes(LastLoggedStep(out_) + 150));
+  EXPECT_THAT(StopAndCompare(job).err,
+              HasSubstr(fmt::format("lost the trainer with process id {}", frozen)));
+}
+
+TEST_F(ClusterTest, NoChildOutlivesAKilledLauncher) {
+  setenv("TMPDIR", folder_.path().c_str(), /*replace=*/1);  // It cannot remove its sockets.
+  Running job(Train(2, 2) + endless_);
+  unsetenv("TMPDIR");
+  ASSERT_TRUE(Passes(0));
+  const std::vector<pid_t> children = job.Children();
+  ASSERT_EQ(children.size(), 5);
+  kill(job.pid(), SIGKILL);
+  EXPECT_TRUE(Eventually([&] { return std::ranges::none_of(children, IsAlive); }));
+}
+
+TEST_F(ClusterTest, ASecondJobOnTheSameFolderIsRefusedAndTheFirstGoesOn) {
+  Running first(Train(1, 1) + endless_);
+  ASSERT_TRUE(Passes(0));
+  EXPECT_TRUE(Refused(Oarlock(Train(1, 1)), {out_, "another job"}));
+  StopAndCompare(first);
+}
+
+TEST_F(ClusterTest, RerunningAFinishedJobSaysSoAndChangesNothing) {
+  const auto contents = [&] {
+    std::map<std::string, std::string> files;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(out_)) {
+      if (entry.is_regular_file()) files[entry.path()] = ReadFile(entry.path());
+    }
+    return files;
+  };
+  const Result first = Oarlock(Train(2, 2));
+  ASSERT_TRUE(Succeeded(first));
+  const auto before = contents();
+  const Result second = Oarlock(Train(2, 2));
+  ASSERT_TRUE(Succeeded(second));
+  EXPECT_THAT(second.err, HasSubstr("already finished, at step 30"));
+  EXPECT_EQ(second.out, first.out);
+  EXPECT_TRUE(contents() == before);
+}
+
+TEST_F(ClusterTest, RolesStartedByHandInAnyOrderAllExitWithSuccess) {
+  const std::string address = "unix:" + folder_ / "coordinator";
+  std::vector<Strings> commands = {{"coordinator", job_, "--out", out_, "--listen", address,
+                                    "--trainers", "1", "--pservers", "1"},
+                                   {"pserver", "--coordinator", address},
+                                   {"trainer", "--coordinator", address, "--device", "cpu"}};
+  const Tensors expected = Simulated(30);
+  do {
+    std::filesystem::remove_all(out_);
+    std::list<Running> roles;
+    for (const Strings& command : commands) {
+      roles.emplace_back(command);
+      usleep(100'000);
+    }
+    for (Running& role : roles) ASSERT_TRUE(Succeeded(role.Wait()));
+    EXPECT_TRUE(SameBits(ReadTensors(out_), expected));
+  } while (std::ranges::next_permutation(commands).found);
+}
+
+TEST_F(ClusterTest, ProgressIsOneRedrawnLineOnATerminalAndPlainLinesElsewhere) {
+  const Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK));
+  ASSERT_TRUE(terminal.valid() && grantpt(terminal.get()) == 0 && unlockpt(terminal.get()) == 0);
+  const char* progress =
+      "step [0-9]+/[0-9]+  epoch [0-9]+  loss [^ ]+  [^ ]+ samples/s  [0-9:]+ left";
+  Running job(Train(1, 1) + endless_ + Strings{"--set", "train.eval_every=1e8"},
+              ptsname(terminal.get()));
+  std::string screen;
+  EXPECT_TRUE(Eventually([&] {
+    char letter = 0;
+    while (read(terminal.get(), &letter, 1) == 1) screen += letter;
+    return ::testing::Value(screen, ContainsRegex(fmt::format("\r{0}\033.K\r{0}", progress)));
+  })) << screen;
+  kill(job.pid(), SIGTERM);
+  job.Wait();
+
+  std::filesystem::remove_all(out_);
+  const Result plain = Oarlock(Train(1, 1));
+  EXPECT_THAT(plain.err, ContainsRegex(std::string(progress) + "\n"));
+  EXPECT_THAT(plain.err, Not(ContainsRegex("[\r\033]")));
+}
+
+}  // namespace
+}  // namespace oarlock::testing
