@@ -1,6 +1,5 @@
 #include "kernels/optimizer.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numbers>
 

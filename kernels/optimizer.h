@@ -1,4 +1,5 @@
-// Optimizers on host memory. Results do not depend on how a range is split between calls.
+// Optimizers on host memory. Results depend neither on how a range is split between calls nor on
+// the instruction set. Denormals count as zero.
 #pragma once
 
 #include <array>

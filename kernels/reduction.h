@@ -1,5 +1,5 @@
 // Combining the parts of a step, on host memory. No pointer need be aligned, and an output may be
-// one of the inputs.
+// one of the inputs. Add and SumOfSquares take denormals for zero.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@ namespace oarlock::kernels {
 
 void Add(const float* left, const float* right, int64_t count, float* sum);
 
-// Not finite if any value is not, or if a square overflows float32. The order of the additions
+// Not finite if any value is not, or if squares overflow float32. The order of the additions
 // depends on `count` alone, not on alignment or the instruction set.
 double SumOfSquares(const float* values, int64_t count);
 

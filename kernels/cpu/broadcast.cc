@@ -127,10 +127,5 @@ KernelTable Table() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace oarlock::kernels {
-
-HWY_EXPORT(Table);
-KernelTable BroadcastKernels() { return HWY_DYNAMIC_DISPATCH(Table)(); }
-
-}  // namespace oarlock::kernels
+OARLOCK_EXPORT_TABLE(BroadcastKernels)
 #endif

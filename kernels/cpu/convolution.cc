@@ -1,10 +1,12 @@
-// Convolutions on oneDNN. Images stay in [N, H, W, C]: blocked layouts gain less than reordering
-// into them costs, and fall to reference code for odd channels. Filters are small beside the
-// images, and are reordered on each run into whatever layout the primitive likes best.
+// Convolutions, on oneDNN unless they suit Winograd's method. Images stay in [N, H, W, C]: blocked
+// layouts gain less than reordering into them costs, and fall to reference code for odd channels.
+// Filters are small beside the images, and are reordered on each run into whatever layout the
+// primitive likes best.
 #include <utility>
 
 #include "kernels/cpu/kernel.h"
 #include "kernels/cpu/onednn.h"
+#include "kernels/cpu/winograd.h"
 
 namespace oarlock::kernels {
 namespace {
@@ -35,9 +37,9 @@ struct Convolution {
   }
 
   dnnl::convolution_forward::primitive_desc Forward(const Layout& bias = {}) const {
-    return Describe<dnnl::convolution_forward>(dnnl::prop_kind::forward_training, kDirect, x,
-                                               any_filters, bias, y, stride, gaps, padding,
-                                               padding);
+    return Describe<dnnl::convolution_forward>(CallersScratch(), dnnl::prop_kind::forward_training,
+                                               kDirect, x, any_filters, bias, y, stride, gaps,
+                                               padding, padding);
   }
 
   template <typename Kind>
@@ -72,6 +74,9 @@ Plan ApplyFilters(const Convolution& convolution, const dnnl::primitive_desc& de
 }
 
 Plan Forward(const KernelSpec& spec, int threads) {
+  if (SuitsWinograd(spec.inputs[1], spec.outputs[0], spec.attributes)) {
+    return WithRelu(PlanWinograd(spec, threads), spec, threads);
+  }
   const Convolution convolution(spec.inputs[0], spec.inputs[1], spec.outputs[0], spec.attributes);
   std::vector<int> roles = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
   Layout bias;
@@ -82,13 +87,19 @@ Plan Forward(const KernelSpec& spec, int threads) {
   return WithRelu(ApplyFilters(convolution, convolution.Forward(bias), roles), spec, threads);
 }
 
-Plan InputGradient(const KernelSpec& spec, int /*threads*/) {
+Plan InputGradient(const KernelSpec& spec, int threads) {
+  if (SuitsWinograd(spec.inputs[1], spec.outputs[0], spec.attributes)) {
+    return PlanWinograd(spec, threads);
+  }
   const Convolution convolution(spec.outputs[0], spec.inputs[1], spec.inputs[0], spec.attributes);
   return ApplyFilters(convolution, convolution.Backward<dnnl::convolution_backward_data>(),
                       {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC});
 }
 
-Plan FilterGradient(const KernelSpec& spec, int /*threads*/) {
+Plan FilterGradient(const KernelSpec& spec, int threads) {
+  if (SuitsWinograd(spec.outputs[0], spec.inputs[1], spec.attributes)) {
+    return PlanWinograd(spec, threads);
+  }
   Plan plan;
   const Convolution convolution(spec.inputs[0], spec.outputs[0], spec.inputs[1], spec.attributes);
   const auto description = convolution.Backward<dnnl::convolution_backward_weights>();

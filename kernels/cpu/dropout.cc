@@ -90,10 +90,5 @@ KernelTable Table() { return {{"dropout", Dropout}}; }
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace oarlock::kernels {
-
-HWY_EXPORT(Table);
-KernelTable DropoutKernels() { return HWY_DYNAMIC_DISPATCH(Table)(); }
-
-}  // namespace oarlock::kernels
+OARLOCK_EXPORT_TABLE(DropoutKernels)
 #endif

@@ -41,6 +41,7 @@ struct KernelEntry {
 };
 using KernelTable = std::vector<KernelEntry>;
 
+// The families, which device.cc lists.
 KernelTable BatchNormKernels();
 KernelTable BroadcastKernels();
 KernelTable ConvolutionKernels();
@@ -58,3 +59,10 @@ KernelTable SoftmaxKernels();
 Plan WithRelu(Plan plan, const KernelSpec& spec, int threads);
 
 }  // namespace oarlock::kernels
+
+// Defines a family as the Table() that a Highway file compiled for this CPU's instruction set.
+#define OARLOCK_EXPORT_TABLE(family)                             \
+  namespace oarlock::kernels {                                   \
+  HWY_EXPORT(Table);                                             \
+  KernelTable family() { return HWY_DYNAMIC_DISPATCH(Table)(); } \
+  }

@@ -121,10 +121,5 @@ KernelTable Table() { return {{"layer_norm", LayerNorm}, {"layer_norm_grad", Lay
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace oarlock::kernels {
-
-HWY_EXPORT(Table);
-KernelTable LayerNormKernels() { return HWY_DYNAMIC_DISPATCH(Table)(); }
-
-}  // namespace oarlock::kernels
+OARLOCK_EXPORT_TABLE(LayerNormKernels)
 #endif

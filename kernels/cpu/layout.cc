@@ -65,6 +65,17 @@ Plan Pad(const KernelSpec& spec, int threads) {
   });
 }
 
+// A dense, row-major tensor of this shape, seen with its axis order[i] as axis i.
+Layout PermutedLayout(const Shape& shape, const Shape& order) {
+  Shape sizes;
+  Shape strides;
+  for (const int64_t axis : order) {
+    sizes.push_back(shape[axis]);
+    strides.push_back(ElementCount(shape, axis + 1));
+  }
+  return FloatLayout(sizes, strides);
+}
+
 Plan Transpose(const KernelSpec& spec, int /*threads*/) {
   Plan plan;
   Shape unchanged(spec.outputs[0].size());

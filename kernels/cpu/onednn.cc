@@ -2,16 +2,6 @@
 
 namespace oarlock::kernels {
 
-Layout PermutedLayout(const Shape& shape, const Shape& order) {
-  Shape sizes;
-  Shape strides;
-  for (const int64_t axis : order) {
-    sizes.push_back(shape[axis]);
-    strides.push_back(ElementCount(shape, axis + 1));
-  }
-  return {sizes, dnnl::memory::data_type::f32, strides};
-}
-
 const dnnl::engine& Engine() {
   // Never destroyed, as kernels on other threads may outlive main.
   static const auto* const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);

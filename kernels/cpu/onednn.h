@@ -16,21 +16,24 @@ inline Layout FloatLayout(const Shape& sizes, Format format) {
   return {sizes, dnnl::memory::data_type::f32, format};
 }
 
-// A dense, row-major tensor of this shape, seen with axis i as its axis order[i].
-Layout PermutedLayout(const Shape& shape, const Shape& order);
+inline Layout FloatLayout(const Shape& sizes, const Shape& strides) {
+  return {sizes, dnnl::memory::data_type::f32, strides};
+}
 
 const dnnl::engine& Engine();
 
 // Has a primitive take its scratch memory from the caller.
 dnnl::primitive_attr CallersScratch();
 
-// `operands` are as in version 2's `desc`, and in version 3's `primitive_desc` after the engine.
+// `attributes` start from CallersScratch(). `operands` are as in version 2's `desc`, and in version
+// 3's `primitive_desc` after the engine.
 template <typename Kind, typename... Operands>
-typename Kind::primitive_desc Describe(const Operands&... operands) {
+typename Kind::primitive_desc Describe(const dnnl::primitive_attr& attributes,
+                                       const Operands&... operands) {
 #if DNNL_VERSION_MAJOR >= 3
-  return {Engine(), operands..., CallersScratch()};
+  return {Engine(), operands..., attributes};
 #else
-  return {typename Kind::desc(operands...), CallersScratch(), Engine()};
+  return {typename Kind::desc(operands...), attributes, Engine()};
 #endif
 }
 

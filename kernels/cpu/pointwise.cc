@@ -150,10 +150,9 @@ KernelTable Table() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace oarlock::kernels {
+OARLOCK_EXPORT_TABLE(PointwiseKernels)
 
-HWY_EXPORT(Table);
-KernelTable PointwiseKernels() { return HWY_DYNAMIC_DISPATCH(Table)(); }
+namespace oarlock::kernels {
 
 HWY_EXPORT(ReluInPlace);
 Plan WithRelu(Plan plan, const KernelSpec& spec, int threads) {

@@ -165,10 +165,5 @@ KernelTable Table() {
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace oarlock::kernels {
-
-HWY_EXPORT(Table);
-KernelTable PoolKernels() { return HWY_DYNAMIC_DISPATCH(Table)(); }
-
-}  // namespace oarlock::kernels
+OARLOCK_EXPORT_TABLE(PoolKernels)
 #endif

@@ -128,10 +128,5 @@ KernelTable Table() { return {{"reduce", Reduce}, {"reduce_max_grad", ReduceMaxG
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace oarlock::kernels {
-
-HWY_EXPORT(Table);
-KernelTable ReduceKernels() { return HWY_DYNAMIC_DISPATCH(Table)(); }
-
-}  // namespace oarlock::kernels
+OARLOCK_EXPORT_TABLE(ReduceKernels)
 #endif
