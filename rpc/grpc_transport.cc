@@ -57,7 +57,8 @@ class GrpcTransport final : public Transport, private Link::Host {
       sharing_.memory = std::make_shared<SharedMemory>();
       ASSIGN_OR_RETURN(sharing_.probe, sharing_.memory->Allocate(1));
     }
-    ASSIGN_OR_RETURN(switchboard_, Switchboard::Make(options_, [this](auto stream, auto address) {
+    ASSIGN_OR_RETURN(switchboard_,
+                     Switchboard::Make(options_, [this](auto stream, const auto& address) {
                        AddLink(NewId(), address, address.empty())->Answer(std::move(stream));
                      }));
     if (sharing_.memory) {

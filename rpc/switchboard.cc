@@ -2,12 +2,14 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
+#include <absl/synchronization/mutex.h>
 #include <grpc/support/log.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <malloc.h>
 
 #include <cstdlib>
 #include <mutex>
@@ -24,8 +26,17 @@ namespace {
 void StartGrpc() {
   // Its errors reach users as the reasons of closed links.
   if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
+  // Debian builds Abseil with this debugging aid on, and it taxes each of gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Never undone: the last grpc_shutdown can wait ten seconds for one of gRPC's own threads.
   grpc_init();
+}
+
+// gRPC reads into blocks from malloc, which by default returns them to the kernel after each large
+// message, to be faulted in again for the next. Setting one threshold stops the other adapting.
+void KeepFreedMemory() {
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
 }
 
 // For both ends.
@@ -71,6 +82,14 @@ std::string Target(const Address& address) {
 std::string PeerAddress(const std::string& uri) {
   if (uri.starts_with("unix")) return "";
   return absl::StrReplaceAll(uri.substr(uri.find(':') + 1), {{"%5B", "["}, {"%5D", "]"}});
+}
+
+// Drops gRPC's preamble: "failed to connect to all addresses; last error: UNKNOWN: ".
+std::string CauseOf(const grpc::Status& status) {
+  constexpr std::string_view kMarker = "last error: ";
+  const std::string text = status.error_message();
+  const size_t marker = text.find(kMarker);
+  return text.substr(marker == text.npos ? 0 : text.find(' ', marker + kMarker.size()) + 1);
 }
 
 grpc::ByteBuffer Lend(const Payload& chunk) {
@@ -121,7 +140,10 @@ class GrpcStream : public Stream, public std::enable_shared_from_this<End> {
     end().context().TryCancel();
   }
 
- protected:
+ private:
+  friend End;
+  GrpcStream() = default;
+
   template <typename Handler>
   void* Then(Handler handler) {
     return EventLoop::Tag([self = this->shared_from_this(), handler](bool ok) {
@@ -129,11 +151,9 @@ class GrpcStream : public Stream, public std::enable_shared_from_this<End> {
     });
   }
 
-  std::weak_ptr<Observer> observer_;
-
- private:
   End& end() { return static_cast<End&>(*this); }
 
+  std::weak_ptr<Observer> observer_;
   grpc::ByteBuffer incoming_;
 };
 
@@ -153,7 +173,7 @@ class DialedStream final : public GrpcStream<DialedStream> {
 
   void ReportEnd(Observer& /*observer*/) {
     call_->Finish(&status_,
-                  Then([this](Observer& told, bool) { told.OnBroken(status_.error_message()); }));
+                  Then([this](Observer& told, bool) { told.OnBroken(CauseOf(status_)); }));
   }
 
  private:
@@ -289,6 +309,7 @@ StatusOr<std::unique_ptr<Switchboard>> Switchboard::Make(const GrpcOptions& opti
   }
   static std::once_flag started;
   std::call_once(started, StartGrpc);
+  if (tls || options.insecure) KeepFreedMemory();
   return std::make_unique<GrpcSwitchboard>(options.liveness, tls, std::move(answer));
 }
 

@@ -36,8 +36,9 @@ using Task = std::function<void()>;
 
 using Event = std::variant<Received, Closed, Task>;
 
-// One process's end of the network. One thread calls everything but Post. Only Receive blocks;
-// messages move, and peers see that this process is alive, while that thread computes.
+// One process's end of the network. One thread at a time calls everything but Post and Allocate.
+// Only Receive blocks; messages move, and peers see that this process is alive, while that thread
+// computes.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -61,6 +62,7 @@ class Transport {
   virtual void Post(Task task) = 0;
 
   // Zeroed, page-aligned memory. A payload inside it reaches a peer on this host by reference.
+  // Meant for a few long-lived blocks: each may cost a file descriptor and all its pages at once.
   virtual StatusOr<Memory> Allocate(size_t bytes) = 0;
 };
 

@@ -1,0 +1,246 @@
+#include "rpc/remote_storage.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <mutex>
+
+namespace oarlock::rpc {
+namespace {
+
+using Request = proto::FileRequest;
+using Block = std::vector<std::byte>;
+
+constexpr size_t kBlockBytes = size_t{4} << 20;
+// Whoever names the service is already connected to it.
+constexpr absl::Duration kConnectPatience = absl::Seconds(2);
+
+Payload PayloadOf(Block block) {
+  auto owner = std::make_shared<Block>(std::move(block));
+  return {{Bytes(*owner)}, owner};
+}
+
+Request MakeRequest(Request::Action action, const std::string& path) {
+  Request request;
+  request.set_action(action);
+  request.set_path(path);
+  return request;
+}
+
+class RemoteStorage final : public Storage {
+ public:
+  RemoteStorage(std::unique_ptr<Transport> transport, std::string address, std::string run_id)
+      : transport_(std::move(transport)),
+        address_(std::move(address)),
+        run_id_(std::move(run_id)) {}
+
+  // With no answer it says kFile, so that the caller's Open comes to the real error.
+  Entry Find(const std::string& path) override {
+    const StatusOr<Message> reply = Call(MakeRequest(Request::FIND, path));
+    if (absl::IsUnavailable(reply.status())) return Entry::kFile;
+    return reply.ok() ? static_cast<Entry>(reply->header.file_reply().entry()) : Entry::kMissing;
+  }
+
+  StatusOr<std::vector<std::string>> List(const std::string& folder) override {
+    ASSIGN_OR_RETURN(const Message reply, Call(MakeRequest(Request::LIST, folder)));
+    const auto& names = reply.header.file_reply().names();
+    return std::vector<std::string>(names.begin(), names.end());
+  }
+
+  StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) override {
+    ASSIGN_OR_RETURN(const Message reply, Call(MakeRequest(Request::OPEN, path)));
+    return std::make_unique<Readable>(*this, path, reply.header.file_reply().size());
+  }
+
+  StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) override {
+    RETURN_IF_ERROR(Call(MakeRequest(Request::CREATE, path)).status());
+    return std::make_unique<Writable>(*this, path);
+  }
+
+  Status AppendToLog(const std::string& path, std::string_view /*text*/) override {
+    return NotOffered(path);
+  }
+  Status Remove(const std::string& path) override { return NotOffered(path); }
+  StatusOr<std::unique_ptr<FolderLock>> Lock(const std::string& folder) override {
+    return NotOffered(folder);
+  }
+
+ private:
+  class Readable final : public ReadableFile {
+   public:
+    Readable(RemoteStorage& storage, std::string path, int64_t size)
+        : storage_(storage), path_(std::move(path)), size_(size) {}
+
+    int64_t size() const override { return size_; }
+
+    Status ReadAt(int64_t offset, std::span<std::byte> target) const override {
+      for (size_t done = 0; done < target.size(); done += kBlockBytes) {
+        Request request = MakeRequest(Request::READ, path_);
+        request.set_offset(offset + done);
+        request.set_length(std::min(kBlockBytes, target.size() - done));
+        ASSIGN_OR_RETURN(const Message reply, storage_.Call(request));
+        if (reply.payloads.size() != 1 || reply.payloads[0].size() != request.length()) {
+          return Error(StatusCode::kInternal, "{}: a read came back with the wrong size", path_);
+        }
+        reply.payloads[0].CopyTo(target.data() + done);
+      }
+      return OkStatus();
+    }
+
+   private:
+    RemoteStorage& storage_;
+    const std::string path_;
+    const int64_t size_;
+  };
+
+  class Writable final : public WritableFile {
+   public:
+    Writable(RemoteStorage& storage, std::string path)
+        : storage_(storage), path_(std::move(path)) {}
+
+    ~Writable() override {
+      if (open_) storage_.Call(MakeRequest(Request::DISCARD, path_)).IgnoreError();
+    }
+
+    Status Append(Bytes bytes) override {
+      while (!bytes.empty()) {
+        const Bytes part = bytes.first(std::min(bytes.size(), kBlockBytes - block_.size()));
+        block_.insert(block_.end(), part.begin(), part.end());
+        bytes = bytes.subspan(part.size());
+        if (block_.size() < kBlockBytes) continue;
+        RETURN_IF_ERROR(Send(Request::APPEND));
+        block_.reserve(kBlockBytes);
+      }
+      return OkStatus();
+    }
+
+    Status Commit() override {
+      open_ = false;
+      return Send(Request::COMMIT);
+    }
+
+   private:
+    Status Send(Request::Action action) {
+      const Status status =
+          storage_.Call(MakeRequest(action, path_), {PayloadOf(std::exchange(block_, {}))})
+              .status();
+      open_ &= status.ok();
+      return status;
+    }
+
+    RemoteStorage& storage_;
+    const std::string path_;
+    Block block_;
+    bool open_ = true;
+  };
+
+  static Status NotOffered(const std::string& path) {
+    return Error(StatusCode::kUnimplemented, "{}: only the coordinator can do that", path);
+  }
+
+  StatusOr<Message> Call(const Request& request, std::vector<Payload> payloads = {}) {
+    Message message = {.payloads = std::move(payloads)};
+    *message.header.mutable_file_request() = request;
+    message.header.mutable_file_request()->set_run_id(run_id_);
+    const std::lock_guard lock(mutex_);
+    // A link may have closed while it was idle.
+    if (link_ == LinkId::kNone || transport_->Receive(absl::ZeroDuration())) {
+      transport_->Close(link_);
+      link_ = transport_->Connect(address_, kConnectPatience);
+    }
+    transport_->Send(link_, std::move(message));
+    std::optional<Event> event;
+    while (!event) event = transport_->Receive(absl::Seconds(1));  // A silent peer's link closes.
+    if (const auto* closed = std::get_if<Closed>(&*event)) {
+      link_ = LinkId::kNone;
+      return Error(StatusCode::kUnavailable, "the coordinator, for {}: {}", request.path(),
+                   MessageOf(closed->reason));
+    }
+    Message& reply = std::get<Received>(*event).message;
+    const proto::FileReply& outcome = reply.header.file_reply();
+    if (outcome.code() != 0)
+      return Status(static_cast<StatusCode>(outcome.code()), outcome.message());
+    return std::move(reply);
+  }
+
+  std::mutex mutex_;  // Guards the transport and the link, for the length of a call.
+  const std::unique_ptr<Transport> transport_;
+  LinkId link_ = LinkId::kNone;
+  const std::string address_;
+  const std::string run_id_;
+};
+
+bool IsWithin(const std::string& path, const std::string& root) {
+  if (root.empty() || path.find('\0') != std::string::npos) return false;
+  if (!path.starts_with(root + "/")) return path == root;
+  const std::filesystem::path rest = path.substr(root.size());
+  return std::find(rest.begin(), rest.end(), "..") == rest.end();
+}
+
+}  // namespace
+
+std::unique_ptr<Storage> MakeRemoteStorage(std::unique_ptr<Transport> transport,
+                                           std::string address, std::string run_id) {
+  return std::make_unique<RemoteStorage>(std::move(transport), std::move(address),
+                                         std::move(run_id));
+}
+
+void FileService::OnRequest(LinkId link, const Message& request) {
+  Message reply;
+  const Status status = Serve(link, request, reply);
+  if (!status.ok() && request.header.file_request().action() >= Request::CREATE)
+    writing_.erase(link);
+  reply.header.mutable_file_reply()->set_code(static_cast<int>(status.code()));
+  reply.header.mutable_file_reply()->set_message(MessageOf(status));
+  transport_.Send(link, std::move(reply));
+}
+
+Status FileService::Serve(LinkId link, const Message& message, Message& reply) {
+  const Request& request = message.header.file_request();
+  const std::string& path = request.path();
+  const bool writes = request.action() >= Request::CREATE;
+  if (request.run_id() != scope_.run_id ||
+      !(IsWithin(path, scope_.writable) || (!writes && IsWithin(path, scope_.readable)))) {
+    return Error(StatusCode::kPermissionDenied, "{}: is not among this job's checkpoints", path);
+  }
+  if (writes) return Write(link, message);
+
+  proto::FileReply& answer = *reply.header.mutable_file_reply();
+  if (request.action() == Request::FIND) {
+    answer.set_entry(static_cast<int>(storage_.Find(path)));
+  } else if (request.action() == Request::LIST) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> names, storage_.List(path));
+    answer.mutable_names()->Assign(names.begin(), names.end());
+  } else {
+    ASSIGN_OR_RETURN(const auto file, storage_.Open(path));
+    answer.set_size(file->size());
+    if (request.action() != Request::READ) return OkStatus();
+    if (request.offset() < 0 || request.length() < 0 || request.length() > kBlockBytes) {
+      return BadInput("{}: a read is out of bounds", path);
+    }
+    Block block(request.length());
+    RETURN_IF_ERROR(file->ReadAt(request.offset(), block));
+    reply.payloads.push_back(PayloadOf(std::move(block)));
+  }
+  return OkStatus();
+}
+
+Status FileService::Write(LinkId link, const Message& message) {
+  const Request& request = message.header.file_request();
+  if (request.action() == Request::CREATE) {
+    ASSIGN_OR_RETURN(writing_[link], storage_.Create(request.path()));
+    return OkStatus();
+  }
+  const auto file = writing_.find(link);
+  if (file == writing_.end()) {
+    return Error(StatusCode::kUnavailable, "the coordinator, for {}: the link was lost midway",
+                 request.path());
+  }
+  for (const Payload& payload : message.payloads) {
+    for (const Bytes fragment : payload.fragments) RETURN_IF_ERROR(file->second->Append(fragment));
+  }
+  if (request.action() == Request::APPEND) return OkStatus();
+  const auto finished = writing_.extract(file);
+  return request.action() == Request::COMMIT ? finished.mapped()->Commit() : OkStatus();
+}
+
+}  // namespace oarlock::rpc
