@@ -30,14 +30,14 @@ Status RemoveStrays(Storage& storage, const std::string& checkpoint,
 
 }  // namespace
 
-Status Prune(Storage& storage, const std::string& output_folder, int keep,
-             std::optional<int64_t> last_save) {
+Status Prune(Storage& storage, const std::string& output_folder, const Retention& retention) {
+  const auto& [keep, last_save, also_keep] = retention;
   if (keep < 1) return BadInput("checkpoint.keep is {}; it must be at least 1", keep);
   ASSIGN_OR_RETURN(const std::vector<Listed> saves, ListSaves(storage, output_folder));
   int kept = 0;
   for (const Listed& save : std::views::reverse(saves)) {
     if (last_save && save.step > *last_save) continue;
-    if (kept == keep) {
+    if (kept >= keep && !(also_keep && also_keep(save.step))) {
       RETURN_IF_ERROR(RemoveSave(storage, save.path));
       continue;
     }

@@ -1,8 +1,9 @@
-// Saving, in the per-variable layout. Pservers write shards, in parallel; once all are durable the
-// coordinator publishes the manifest, and only then does the checkpoint exist.
+// Saving. Pservers write shards, in parallel; once all are durable the coordinator publishes them,
+// and only then does the checkpoint exist.
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -36,18 +37,31 @@ StatusOr<proto::ShardFile> WriteShard(Storage& storage, const std::string& outpu
                                       int64_t step, int64_t generation, const ShardView& shard);
 
 // Checks that the shards cover every saved variable exactly and that their files are there, and
-// publishes the manifest, with its format version and without variables that are not saved.
-// Returns the checkpoint's path.
+// publishes them in the layout of the manifest's job, with the format version and without variables
+// that are not saved. For the combined layout it copies the shards into one file, a chunk at a
+// time, and then removes them. Any earlier checkpoint of this step is replaced, whatever its
+// layout. Returns the checkpoint's path.
 StatusOr<std::string> Publish(Storage& storage, const std::string& output_folder,
                               proto::Manifest manifest);
 
-// Removes all but the newest `keep` checkpoints, and the debris of failed saves at or before the
-// newest one's step. A checkpoint whose manifest is damaged does not count towards `keep`.
+struct Retention {
+  // How many of the newest steps to keep.
+  int keep = 1;
+  // The step of the save that ended last, well or not. It takes the place of the newest step:
+  // nothing after it is counted or touched. With it, a job that fell back from a damaged checkpoint
+  // does not keep that one in place of its own, and a failed save's space is freed.
+  std::optional<int64_t> last_save;
+  // Spares the checkpoints of older steps. May be empty.
+  std::function<bool(int64_t step)> also_keep;
+};
+
+// Removes the checkpoints that `retention` does not keep, and the debris of failed saves at or
+// before the newest one's step. Shards of later steps may be written meanwhile, but Publish must
+// not run.
 //
-// `last_save` is the step of the save that ended last, well or not, and takes the place of the
-// newest step: nothing after it is counted or touched. With it, a job that fell back from a damaged
-// checkpoint does not keep that one in place of its own, and a failed save's space is freed.
-Status Prune(Storage& storage, const std::string& output_folder, int keep,
-             std::optional<int64_t> last_save = std::nullopt);
+// A checkpoint does not count towards `keep` if its manifest or a header is damaged, or a file is
+// cut or missing. Before an older one goes, every byte of the newest is checked too, unless it is
+// that of `last_save`.
+Status Prune(Storage& storage, const std::string& output_folder, const Retention& retention);
 
 }  // namespace oarlock::checkpoint

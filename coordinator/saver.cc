@@ -1,63 +1,166 @@
 #include "coordinator/saver.h"
 
+#include <limits>
+
 #include "base/log.h"
 #include "checkpoint/writer.h"
 
 namespace oarlock::coordinator {
 namespace {
 
-// So that failures which come faster than the saves cannot stop progress.
-constexpr absl::Duration kSaveAfterRollback = absl::Seconds(5);
+constexpr absl::Duration kSoon = absl::Seconds(5);
+
+// What is left is only surplus, and the next save tries again.
+void PruneOrWarn(Storage& storage, const std::string& folder,
+                 const checkpoint::Retention& retention) {
+  const Status pruned = checkpoint::Prune(storage, folder, retention);
+  if (!pruned.ok()) LogWarning("could not remove an old checkpoint: {}", MessageOf(pruned));
+}
+
+void Describe(const Run& run, proto::Manifest& manifest) {
+  const data::Batching batching = run.timetable().batching();
+  manifest.set_examples(batching.ExamplesBefore(manifest.step()));
+  manifest.set_epoch(batching.Batch(manifest.step()).epoch);
+  manifest.set_epoch_offset(batching.Batch(manifest.step()).begin);
+  *manifest.mutable_job() = run.job;
+  *manifest.mutable_data() = run.data;
+  *manifest.mutable_arithmetic() = run.record.arithmetic();
+  manifest.mutable_variables()->Assign(run.variables.begin(), run.variables.end());
+}
 
 }  // namespace
 
 Saver::Saver(const rpc::Environment& environment, Run& run, int pservers)
-    : environment_(environment), run_(run), pservers_(pservers) {
+    : environment_(environment), run_(run), pservers_(pservers), keeper_(environment.storage, run) {
   RestartClock();
 }
 
-void Saver::StartGeneration(int64_t step, bool rolled_back) {
-  pending_.clear();
-  requested_ = false;
-  const absl::Time now = environment_.now();
-  if (rolled_back) due_ = std::min(due_, now + kSaveAfterRollback);
-  if (run_.timetable().SavesWithin(run_.checkpoint ? run_.checkpoint->step : 0, step)) due_ = now;
-}
-
-bool Saver::TakeDue() { return environment_.now() >= due_ && !std::exchange(requested_, true); }
-
-Status Saver::OnSaved(rpc::LinkId pserver, const proto::Saved& saved) {
-  Pending& pending = pending_[saved.step()];
-  if (pending.pservers.insert(pserver).second) {
-    pending.manifest.mutable_shards()->MergeFrom(saved.shards());
+void Saver::StartGeneration(int64_t step) {
+  OARLOCK_CHECK(!busy_);
+  if (!std::exchange(swept_, true)) {  // The debris of a save that filled the disk must go first.
+    PruneOrWarn(environment_.storage, run_.folder,
+                {.keep = std::numeric_limits<int>::max(),
+                 .last_save = std::numeric_limits<int64_t>::max()});
   }
-  if (pending.pservers.size() < pservers_) return OkStatus();
-  return Publish(saved.step(), std::move(pending_.extract(saved.step()).mapped().manifest));
+  pending_.clear();
+  ordered_ = false;
+  if (run_.timetable().SavesWithin(run_.checkpoint ? run_.checkpoint->step : 0, step)) {
+    due_ = environment_.now();
+  }
 }
 
-Status Saver::Publish(int64_t step, proto::Manifest manifest) {
-  manifest.set_step(step);
-  manifest.set_examples(run_.timetable().batching().ExamplesBefore(step));
-  *manifest.mutable_job() = run_.job;
-  *manifest.mutable_data() = run_.data;
-  *manifest.mutable_arithmetic() = run_.record.arithmetic();
-  manifest.mutable_variables()->Assign(run_.variables.begin(), run_.variables.end());
+void Saver::SaveSoon() { due_ = std::min(due_, environment_.now() + kSoon); }
+
+void Saver::OnRequest(rpc::LinkId caller) {
+  callers_[caller] = ++ticket_;
+  ordered_ = false;
+}
+
+bool Saver::due() const { return !ordered_ && (environment_.now() >= due_ || !callers_.empty()); }
+
+std::optional<proto::Save> Saver::SaveIfDue() {
+  return due() ? std::optional(Order(/*now=*/false)) : std::nullopt;
+}
+
+std::optional<proto::Save> Saver::SaveStill(int64_t step) {
+  if (!HasSaved(step)) return Order(/*now=*/true);
+  AnswerCallers();
+  RestartClock();
+  return std::nullopt;
+}
+
+proto::Save Saver::Order(bool now) {
+  ordered_ = true;
+  proto::Save save;
+  save.set_now(now);
+  save.set_ticket(ticket_);
+  return save;
+}
+
+void Saver::OnSaved(rpc::LinkId pserver, const proto::Saved& saved) {
+  Pending& pending = pending_[saved.step()];
+  if (!pending.pservers.insert(pserver).second) return;
+  pending.ticket = std::max(pending.ticket, saved.ticket());
+  pending.manifest.set_step(saved.step());
+  pending.manifest.mutable_shards()->MergeFrom(saved.shards());
+  if (pending.pservers.size() < pservers_) return;
+  written_.push_back(std::move(pending_.extract(saved.step()).mapped()));
+  // Where saves outrun publishing, one that would be pruned unseen is left as debris.
+  if (written_.size() > run_.job.checkpoint().keep() &&
+      !keeper_.MayKeep(written_.front().manifest.step())) {
+    written_.pop_front();
+  }
+  StartWork();
+}
+
+Status Saver::OnEvaluated(int64_t step, const telemetry::Metrics& metrics) {
+  RETURN_IF_ERROR(keeper_.OnEvaluated(step, metrics));
+  prune_wanted_ = run_.checkpoint && !run_.job.checkpoint().keep_best().empty();
+  StartWork();
+  return OkStatus();
+}
+
+// The work may outlive this object, which it therefore reaches only through the transport.
+void Saver::StartWork() {
+  if (busy_ || !status_.ok() || (written_.empty() && !prune_wanted_)) return;
+  busy_ = true;
   Storage& storage = environment_.storage;
-  ASSIGN_OR_RETURN(std::string path,
-                   checkpoint::Publish(storage, run_.folder, std::move(manifest)));
+  const auto finish = [this, &transport = environment_.transport](std::function<Status()> then) {
+    transport.Post([this, then = std::move(then)] {
+      busy_ = false;
+      status_.Update(then());
+      StartWork();
+    });
+  };
+  if (std::exchange(prune_wanted_, false)) {
+    environment_.background([&storage, folder = run_.folder, kept = keeper_.Rule(), finish] {
+      PruneOrWarn(storage, folder, kept);
+      finish(OkStatus);
+    });
+    return;
+  }
+  Pending next = std::move(written_.front());
+  written_.pop_front();
+  Describe(run_, next.manifest);
+  environment_.background([this, &storage, folder = run_.folder, next = std::move(next), finish] {
+    finish([this, step = next.manifest.step(), ticket = next.ticket,
+            path = checkpoint::Publish(storage, folder, next.manifest)] {
+      return path.ok() ? OnPublished(step, ticket, *path) : path.status();
+    });
+  });
+}
+
+Status Saver::OnPublished(int64_t step, int64_t ticket, std::string path) {
   LogInfo("saved {}", path);
   run_.checkpoint = {step, std::move(path), run_.record.arithmetic()};
-  RestartClock();
-  // What is left is only debris, and the next save tries again.
-  const Status pruned = checkpoint::Prune(storage, run_.folder, run_.job.checkpoint().keep());
-  if (!pruned.ok()) LogWarning("could not remove an old checkpoint: {}", MessageOf(pruned));
-  return OkStatus();
+  std::erase_if(callers_, [&](const auto& caller) {
+    if (caller.second <= ticket) Answer(caller.first, OkStatus());
+    return caller.second <= ticket;
+  });
+  if (callers_.empty()) RestartClock();
+  prune_wanted_ = true;
+  return keeper_.OnPublished(step);
+}
+
+void Saver::AnswerCallers(const Status& error) {
+  for (const auto& [caller, ticket] : std::exchange(callers_, {})) Answer(caller, error);
+}
+
+void Saver::Answer(rpc::LinkId caller, const Status& error) {
+  rpc::Message reply;
+  if (error.ok()) {
+    reply.header.mutable_save_reply()->set_step(run_.checkpoint->step);
+    reply.header.mutable_save_reply()->set_path(run_.checkpoint->path);
+  } else {
+    reply.header = rpc::OutcomeOf({error});
+  }
+  environment_.transport.Send(caller, std::move(reply));
 }
 
 void Saver::RestartClock() {
   const double seconds = run_.job.checkpoint().every_seconds();
   due_ = seconds > 0 ? environment_.now() + absl::Seconds(seconds) : absl::InfiniteFuture();
-  requested_ = false;
+  ordered_ = false;
 }
 
 }  // namespace oarlock::coordinator

@@ -21,7 +21,7 @@ constexpr size_t kSmallStateFiles = 4;
 
 Status SaveAndPrune(Storage& storage, int64_t step, int64_t generation) {
   RETURN_IF_ERROR(SmallState(step).Save(storage, "out", generation).status());
-  return Prune(storage, "out", 1);
+  return Prune(storage, "out", {1});
 }
 
 void ExpectEveryCheckpointWhole(Storage& storage) {
@@ -75,7 +75,7 @@ TEST(Failure, AFullDiskKeepsTheOnlyCheckpointAndGivesThePathAndReason) {
   for (full.capacity = one; full.capacity < 2 * one - 10; full.capacity += 101) {
     ASSERT_TRUE(
         Fails(SaveAndPrune(full, 20, 1), StatusCode::kUnknown, "step-00000020/", "No space"));
-    ASSERT_OK(Prune(full, "out", 1, 20));
+    ASSERT_OK(Prune(full, "out", {1, 20}));
     ASSERT_EQ(Unwrap(Restore(full, "out")), SmallState(10).values);
     ASSERT_EQ(full.BytesUsed(), one);
   }
@@ -85,8 +85,8 @@ TEST(Prune, CountsOnlyPublishedCheckpoints) {
   FaultyStorage storage;
   for (const int step : {1, 2, 4}) ASSERT_OK(SmallState(step).Save(storage, "out"));
   ASSERT_OK(SmallState(3).WriteShards(storage, "out"));
-  EXPECT_TRUE(IsBadInput(Prune(storage, "out", 0), "at least 1"));
-  ASSERT_OK(Prune(storage, "out", 2));
+  EXPECT_TRUE(IsBadInput(Prune(storage, "out", {0}), "at least 1"));
+  ASSERT_OK(Prune(storage, "out", {2}));
   EXPECT_THAT(Steps(storage, "out"), ElementsAre(2, 4));
   EXPECT_EQ(storage.files.size(), 2 * kSmallStateFiles);
 }
@@ -100,8 +100,8 @@ TEST(Prune, LeavesALaterSaveInProgressAndAUsersFiles) {
     storage.files[std::string("out/checkpoints/") + name] = "x";
   }
   const auto before = storage.files;
-  ASSERT_OK(Prune(storage, "out", 1));
-  ASSERT_OK(Prune(storage, "out", 1, 1));
+  ASSERT_OK(Prune(storage, "out", {1}));
+  ASSERT_OK(Prune(storage, "out", {1, 1}));
   EXPECT_EQ(storage.files, before);
   EXPECT_OK(Publish(storage, "out", later));
 }
@@ -112,7 +112,7 @@ TEST(Prune, AnOlderGenerationsLateWritesHarmNothingAndGo) {
   State zombie = SmallState(9);
   zombie.manifest.set_step(1);
   ASSERT_OK(zombie.WriteShards(storage, "out", 1));
-  ASSERT_OK(Prune(storage, "out", 1));
+  ASSERT_OK(Prune(storage, "out", {1}));
   ExpectEveryCheckpointWhole(storage);
   EXPECT_EQ(storage.files.size(), kSmallStateFiles);
 }
@@ -121,14 +121,14 @@ TEST(Prune, ADamagedManifestDoesNotDisplaceAGoodCheckpoint) {
   FaultyStorage storage;
   for (const int step : {1, 2, 3}) ASSERT_OK(SmallState(step).Save(storage, "out"));
   storage.files.at("out/checkpoints/step-00000003/manifest.json").clear();
-  ASSERT_OK(Prune(storage, "out", 1));
+  ASSERT_OK(Prune(storage, "out", {1}));
   EXPECT_THAT(Steps(storage, "out"), ElementsAre(2, 3));
 }
 
 TEST(Prune, AJobThatFellBackKeepsItsOwnSaves) {
   FaultyStorage storage;
   for (const int step : {10, 30, 20}) ASSERT_OK(SmallState(step).Save(storage, "out"));
-  ASSERT_OK(Prune(storage, "out", 1, 20));
+  ASSERT_OK(Prune(storage, "out", {1, 20}));
   EXPECT_THAT(Steps(storage, "out"), ElementsAre(20, 30));
 }
 

@@ -162,7 +162,7 @@ TEST(RoundTrip, AnyNameStaysInsideItsFolderEvenWhereCaseIsIgnored) {
   State state(1);
   for (const std::string& name : names) state.Add(name, {2}, {"m"});
   const std::string path = Unwrap(state.Save(LocalStorage(), scratch / "out"));
-  ASSERT_OK(Prune(LocalStorage(), scratch / "out", 1));
+  ASSERT_OK(Prune(LocalStorage(), scratch / "out", {1}));
   EXPECT_EQ(Unwrap(Restore(LocalStorage(), path)), state.values);
 
   std::set<std::string> folded;
