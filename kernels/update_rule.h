@@ -7,9 +7,13 @@ namespace oarlock::kernels {
 enum class Rule { kSgd, kMomentum, kNesterov, kAdam, kAdagrad, kRmsprop, kRmspropMomentum };
 
 template <Rule kRule>
-inline constexpr int kSlotCount = kRule == Rule::kSgd                                       ? 0
-                                  : kRule == Rule::kAdam || kRule == Rule::kRmspropMomentum ? 2
-                                                                                            : 1;
+inline constexpr int kSlotCount = 1;
+template <>
+inline constexpr int kSlotCount<Rule::kSgd> = 0;
+template <>
+inline constexpr int kSlotCount<Rule::kAdam> = 2;
+template <>
+inline constexpr int kSlotCount<Rule::kRmspropMomentum> = 2;
 
 struct Update {
   Rule rule = Rule::kSgd;

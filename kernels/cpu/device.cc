@@ -1,7 +1,6 @@
 #include "kernels/cpu/device.h"
 
 #include <hwy/targets.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <cstring>
@@ -11,6 +10,10 @@
 
 #include "kernels/cpu/kernel.h"
 #include "kernels/denormals.h"
+
+// Declared here because clang-tidy cannot read GCC's <omp.h>.
+extern "C" void omp_set_dynamic(int enabled) noexcept;
+extern "C" void omp_set_num_threads(int threads) noexcept;
 
 namespace oarlock::kernels {
 namespace {

@@ -34,7 +34,9 @@ Tensor Generate(const Shape& shape, const std::function<double(const Index&)>& e
   Index index(shape.size());
   for (double& value : tensor.values) {
     value = element(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0; index[axis] = 0) {
+      if (++index[axis] < shape[axis]) break;
+    }
   }
   return tensor;
 }
