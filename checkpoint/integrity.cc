@@ -34,4 +34,9 @@ std::optional<int64_t> FirstNonFinite(std::span<const float> values) {
          values.begin();
 }
 
+Status AsDamage(const Status& status) {
+  if (!absl::IsInvalidArgument(status) && !absl::IsNotFound(status)) return status;
+  return {StatusCode::kDataLoss, status.message()};
+}
+
 }  // namespace oarlock::checkpoint

@@ -25,4 +25,8 @@ std::string ChunkChecksum(Bytes chunk);
 
 std::optional<int64_t> FirstNonFinite(std::span<const float> values);
 
+// What would be bad input in a user's file is damage in one that Oarlock wrote. A failure of the
+// storage itself stays what it is, since falling back to an older checkpoint would not mend it.
+Status AsDamage(const Status& status);
+
 }  // namespace oarlock::checkpoint

@@ -3,10 +3,9 @@
 #include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
-#include <set>
+#include <functional>
 
 #include "checkpoint/integrity.h"
-#include "checkpoint/layout.h"
 #include "checkpoint/reader.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/writer.h"
@@ -16,20 +15,16 @@ namespace {
 
 namespace json = google::protobuf::util;
 
-// The opening of the manifest's object, with a first member that vouches for all the text after it.
-std::string Seal(std::string_view rest) {
-  return fmt::format("{{\n \"checksum\": \"{:08x}\",", Crc32c(BytesOf(rest)));
-}
-
-bool IsSealed(std::string_view text) {
-  const size_t length = Seal("").size();
-  return text.size() > length && text.starts_with(Seal(text.substr(length)));
-}
-
 bool Parse(std::string_view text, google::protobuf::Message& message) {
   json::JsonParseOptions options;
   options.ignore_unknown_fields = true;
   return json::JsonStringToMessage({text.data(), text.size()}, &message, options).ok();
+}
+
+// Zero if the text does not say.
+int32_t VersionIn(std::string_view text) {
+  proto::ManifestVersion version;
+  return Parse(text, version) ? version.format_version() : 0;
 }
 
 Status AddShard(const proto::Manifest& manifest, int number, TensorIndex& index) {
@@ -79,43 +74,65 @@ std::string SlotTensorName(const std::string& variable, const std::string& slot)
   return fmt::format("{}/{}", variable, slot);
 }
 
-StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest) {
+proto::Manifest Stamped(proto::Manifest manifest) {
+  manifest.set_format_version(kFormatVersion);
+  auto& variables = *manifest.mutable_variables();
+  variables.erase(std::remove_if(variables.begin(), variables.end(), std::not_fn(IsSaved)),
+                  variables.end());
+  return manifest;
+}
+
+Status CheckFormatVersion(int64_t version) {
+  if (version <= kFormatVersion) return OkStatus();
+  return BadInput("has format version {}, and this Oarlock reads up to version {}; use a newer one",
+                  version, kFormatVersion);
+}
+
+StatusOr<std::string> PrintManifest(const proto::Manifest& manifest, Spacing spacing) {
   json::JsonPrintOptions options;
-  options.add_whitespace = true;
+  options.add_whitespace = spacing == Spacing::kIndented;
   options.always_print_primitive_fields = true;
   options.preserve_proto_field_names = true;
   std::string text;
   if (const auto printed = json::MessageToJsonString(manifest, &text, options); !printed.ok()) {
-    return BadInput("cannot be written as JSON: {}", printed.ToString());
+    return BadInput("the manifest cannot be written as JSON: {}", printed.ToString());
   }
-  if (text.size() <= kMostManifestBytes) text.replace(0, 1, Seal(std::string_view(text).substr(1)));
+  return text;
+}
+
+StatusOr<proto::Manifest> ParseManifest(std::string_view text) {
+  proto::Manifest manifest;
+  const bool parsed = Parse(text, manifest);
+  RETURN_IF_ERROR(CheckFormatVersion(parsed ? manifest.format_version() : VersionIn(text)));
+  if (parsed && manifest.format_version() == kFormatVersion && manifest.step() >= 0)
+    return manifest;
+  return Error(StatusCode::kDataLoss, "is damaged: it holds no valid manifest");
+}
+
+std::string ManifestSeal(std::string_view rest) {
+  return fmt::format("{{\n \"checksum\": \"{:08x}\",", Crc32c(BytesOf(rest)));
+}
+
+StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest) {
+  ASSIGN_OR_RETURN(std::string text, PrintManifest(manifest, Spacing::kIndented));
+  if (text.size() <= kMostManifestBytes) {
+    text.replace(0, 1, ManifestSeal(std::string_view(text).substr(1)));
+  }
   if (text.size() <= kMostManifestBytes) return text;
-  return BadInput("would have {} bytes; the limit is {}", text.size(), kMostManifestBytes);
+  return BadInput("the manifest would have {} bytes; the limit is {}", text.size(),
+                  kMostManifestBytes);
 }
 
 StatusOr<proto::Manifest> DecodeManifest(std::string_view text) {
-  const bool sealed = IsSealed(text);
-  proto::Manifest manifest;
-  if (sealed && Parse(text, manifest) && manifest.format_version() == kFormatVersion) {
-    return manifest;
+  const size_t length = ManifestSeal("").size();
+  if (text.size() > length && text.starts_with(ManifestSeal(text.substr(length)))) {
+    return ParseManifest(text);
   }
-  if (proto::ManifestVersion version;
-      Parse(text, version) && version.format_version() > kFormatVersion) {
-    return Error(
-        sealed ? StatusCode::kInvalidArgument : StatusCode::kDataLoss,
-        "{}has format version {}, and this Oarlock reads up to version {}; use a newer one",
-        sealed ? "" : "is damaged, or ", version.format_version(), kFormatVersion);
-  }
-  return Error(StatusCode::kDataLoss, "is damaged: it {}",
-               sealed ? "is not a manifest" : "does not match its checksum");
-}
-
-StatusOr<proto::Manifest> LoadManifest(Storage& storage, const std::string& checkpoint) {
-  const std::string path = ManifestPath(checkpoint);
-  ASSIGN_OR_RETURN(const std::string text, storage.ReadAll(path, kMostManifestBytes));
-  StatusOr<proto::Manifest> manifest = DecodeManifest(text);
-  RETURN_IF_ERROR(WithContext(manifest.status(), path));
-  return manifest;
+  // A later format might be sealed in another way. The hint is not worth a long wait.
+  constexpr size_t kMostProbedBytes = size_t{1} << 20;
+  const Status known = CheckFormatVersion(text.size() <= kMostProbedBytes ? VersionIn(text) : 0);
+  return Error(StatusCode::kDataLoss, "is damaged{}",
+               known.ok() ? ": it does not match its checksum" : ", or " + MessageOf(known));
 }
 
 StatusOr<std::vector<std::string>> TensorNames(const proto::Variable& variable) {
@@ -139,6 +156,7 @@ StatusOr<std::map<std::string, Shape>> SavedTensors(
   for (const proto::Variable& variable : variables) {
     if (!IsSaved(variable)) continue;
     ASSIGN_OR_RETURN(const std::vector<std::string> names, TensorNames(variable));
+    RETURN_IF_ERROR(CheckTensorCount(shapes.size() + names.size()));
     for (const std::string& name : names) {
       if (!shapes.emplace(name, ShapeOf(variable)).second) {
         return BadInput("two variables or slots would be saved as '{}'; rename one", name);
@@ -151,14 +169,11 @@ StatusOr<std::map<std::string, Shape>> SavedTensors(
 StatusOr<TensorIndex> IndexTensors(const proto::Manifest& manifest) {
   TensorIndex index;
   ASSIGN_OR_RETURN(index.shapes, SavedTensors(manifest.variables()));
-  std::set<std::string_view> files;
   for (int number = 0; number < manifest.shards_size(); ++number) {
-    const std::string& file = manifest.shards(number).file();
-    if (!IsShardFileName(file)) {
-      return BadInput("'{:.200}' is not the name of a shard in the checkpoint's folder", file);
+    if (const Status added = AddShard(manifest, number, index); !added.ok()) {
+      return BadInput("a shard of '{:.200}' {}", manifest.shards(number).variable(),
+                      MessageOf(added));
     }
-    if (!files.insert(file).second) return BadInput("{} is listed twice", file);
-    RETURN_IF_ERROR(WithContext(AddShard(manifest, number, index), file));
   }
   for (const auto& [name, shape] : index.shapes) {
     std::vector<Extent>& extents = index.extents[name];

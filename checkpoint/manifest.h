@@ -20,11 +20,22 @@ inline constexpr int kFormatVersion = 1;
 inline constexpr int64_t kMostManifestBytes = int64_t{256} << 20;
 inline constexpr int kMostSlots = 64;
 
-StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest);
+// With this format's version, and without the variables that are not saved.
+proto::Manifest Stamped(proto::Manifest manifest);
 
-// Damage is kDataLoss; a newer format is bad input.
+// Bad input if the version is newer than this program's.
+Status CheckFormatVersion(int64_t version);
+
+// The JSON that both layouts hold. In parsing, damage is kDataLoss; a newer format is bad input.
+enum class Spacing { kCompact, kIndented };
+StatusOr<std::string> PrintManifest(const proto::Manifest& manifest, Spacing spacing);
+StatusOr<proto::Manifest> ParseManifest(std::string_view text);
+
+// The same as manifest.json, which begins with a checksum of the rest.
+StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest);
 StatusOr<proto::Manifest> DecodeManifest(std::string_view text);
-StatusOr<proto::Manifest> LoadManifest(Storage& storage, const std::string& checkpoint);
+// The opening of manifest.json, with a first member that vouches for all the text after it.
+std::string ManifestSeal(std::string_view rest);
 
 // The names of a variable's tensors: its own, then each slot's. Bad input if one cannot be stored.
 StatusOr<std::vector<std::string>> TensorNames(const proto::Variable& variable);

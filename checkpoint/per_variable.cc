@@ -1,10 +1,11 @@
 #include "checkpoint/per_variable.h"
 
-#include <algorithm>
 #include <array>
 #include <mutex>
+#include <set>
 #include <vector>
 
+#include "checkpoint/checked_reader.h"
 #include "checkpoint/integrity.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/manifest.h"
@@ -12,100 +13,22 @@
 namespace oarlock::checkpoint {
 namespace {
 
-// What would be bad input in a user's file is damage in one that Oarlock wrote. A failure of the
-// storage itself stays what it is, since falling back to an older checkpoint would not mend it.
-Status AsDamage(const Status& status) {
-  if (!absl::IsInvalidArgument(status) && !absl::IsNotFound(status)) return status;
-  return {StatusCode::kDataLoss, status.message()};
+// It names the step and the range, so that its checksum tells this file from any other shard.
+StatusOr<std::string> ShardHeader(int64_t step, const Range& range) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, TensorNames(range.variable));
+  const Shape whole = ShapeOf(range.variable);
+  const int64_t count = range.end - range.begin;
+  std::vector<TensorEntry> entries;
+  entries.reserve(names.size());
+  for (const std::string& name : names) {
+    entries.push_back({name, kFloat32Type, count == ElementCount(whole) ? whole : Shape{count}});
+  }
+  return EncodeHeader(entries, {{"variable", range.variable.name()},
+                                {"shape", ShapeText(whole)},
+                                {"begin", std::to_string(range.begin)},
+                                {"end", std::to_string(range.end)},
+                                {"step", std::to_string(step)}});
 }
-
-class PerVariableReader final : public Reader {
- public:
-  PerVariableReader(Storage& storage, std::string path, proto::Manifest manifest)
-      : storage_(storage), path_(std::move(path)), manifest_(std::move(manifest)) {}
-
-  Status Index() {
-    ASSIGN_OR_RETURN(index_, IndexTensors(manifest_));
-    for (const auto& [name, shape] : index_.shapes) {
-      encodings_[name] = {kFloat32Type, ElementCount(shape) * int64_t{sizeof(float)}};
-    }
-    return OkStatus();
-  }
-
-  const std::string& path() const override { return path_; }
-  const proto::Manifest* manifest() const override { return &manifest_; }
-  const std::map<std::string, Shape>& tensors() const override { return index_.shapes; }
-  const Encoding& encoding(const std::string& tensor) const override {
-    return encodings_.at(tensor);
-  }
-
-  Status ReadStored(const std::string& tensor, int64_t offset,
-                    std::span<std::byte> bytes) const override {
-    OARLOCK_CHECK(offset >= 0 && offset + std::ssize(bytes) <= encoding(tensor).bytes);
-    const std::vector<Extent>& extents = index_.extents.at(tensor);
-    std::vector<std::byte> whole;
-    while (!bytes.empty()) {
-      const Extent& extent = *std::ranges::upper_bound(extents, offset, {}, &Extent::end);
-      const int64_t skipped = (offset - extent.begin) % kChunkBytes;
-      const int64_t start = offset - skipped;
-      const int64_t length = std::min(kChunkBytes, extent.end - start);
-      const int64_t wanted = std::min<int64_t>(length - skipped, bytes.size());
-      if (wanted == length) {
-        RETURN_IF_ERROR(ReadChunk(tensor, extent, start, bytes.first(length)));
-      } else {
-        whole.resize(length);
-        RETURN_IF_ERROR(ReadChunk(tensor, extent, start, whole));
-        std::copy_n(whole.begin() + skipped, wanted, bytes.begin());
-      }
-      offset += wanted;
-      bytes = bytes.subspan(wanted);
-    }
-    return OkStatus();
-  }
-
- private:
-  // Few, because a checkpoint may have more files than a process may open.
-  static constexpr int kOpenShards = 16;
-
-  struct Cached {
-    int number = -1;
-    std::shared_ptr<const OpenedShard> shard;
-  };
-
-  StatusOr<std::shared_ptr<const OpenedShard>> Shard(int number) const {
-    Cached& cached = cache_[number % kOpenShards];
-    if (const std::lock_guard lock(mutex_); cached.number == number) return cached.shard;
-    ASSIGN_OR_RETURN(OpenedShard opened, OpenShard(storage_, path_, manifest_.shards(number)));
-    const std::lock_guard lock(mutex_);
-    cached = {number, std::make_shared<OpenedShard>(std::move(opened))};
-    return cached.shard;
-  }
-
-  Status ReadChunk(const std::string& tensor, const Extent& extent, int64_t start,
-                   std::span<std::byte> chunk) const {
-    const auto opened = Shard(extent.shard);
-    if (!opened.ok()) return WithContext(opened.status(), fmt::format("reading '{}'", tensor));
-    const OpenedShard& shard = **opened;
-    const int64_t within = start - extent.begin;
-    const int64_t position = shard.header.tensors.at(tensor).offset + within;
-    RETURN_IF_ERROR(shard.file->ReadAt(position, chunk));
-    if (ChunkChecksum(chunk) ==
-        extent.checksums.substr(within / kChunkBytes * kChecksumBytes, kChecksumBytes)) {
-      return OkStatus();
-    }
-    return Error(StatusCode::kDataLoss,
-                 "reading '{}': {}: is damaged: bytes {} to {} do not match their checksum", tensor,
-                 shard.path, position, position + chunk.size());
-  }
-
-  Storage& storage_;
-  const std::string path_;
-  const proto::Manifest manifest_;
-  TensorIndex index_;
-  std::map<std::string, Encoding> encodings_;
-  mutable std::mutex mutex_;  // Guards cache_.
-  mutable std::array<Cached, kOpenShards> cache_;
-};
 
 StatusOr<Header> ReadRecordedHeader(const ReadableFile& file, const proto::ShardFile& shard) {
   if (file.size() != shard.file_bytes()) {
@@ -116,21 +39,13 @@ StatusOr<Header> ReadRecordedHeader(const ReadableFile& file, const proto::Shard
     return BadInput("its header does not match its checksum, and says '{:.200}' at step {:.20}",
                     header.metadata["variable"], header.metadata["step"]);
   }
-  for (const proto::ShardFile::Tensor& tensor : shard.tensors()) {
-    const auto found = header.tensors.find(tensor.name());
-    if (found == header.tensors.end() || found->second.type != kFloat32Type ||
-        ElementCount(found->second.shape) != shard.end() - shard.begin()) {
-      return BadInput("it does not hold what the manifest says of '{}'", tensor.name());
-    }
-  }
+  RETURN_IF_ERROR(CheckHeaderHolds(header, shard));
   return header;
 }
 
-}  // namespace
-
-StatusOr<OpenedShard> OpenShard(Storage& storage, const std::string& checkpoint,
-                                const proto::ShardFile& shard) {
-  std::string path = JoinPath(checkpoint, shard.file());
+StatusOr<TensorFile> OpenShard(Storage& storage, const std::string& folder,
+                               const proto::ShardFile& shard) {
+  std::string path = JoinPath(folder, shard.file());
   auto file = storage.Open(path);
   RETURN_IF_ERROR(AsDamage(file.status()));
   StatusOr<Header> header = ReadRecordedHeader(**file, shard);
@@ -138,13 +53,99 @@ StatusOr<OpenedShard> OpenShard(Storage& storage, const std::string& checkpoint,
     return AsDamage(WithContext(header.status(), path + ": is damaged or is another file"));
   }
   RETURN_IF_ERROR(header.status());
-  return OpenedShard{std::move(path), *std::move(file), *std::move(header)};
+  return TensorFile{std::move(path), *std::move(file), *std::move(header)};
 }
 
-StatusOr<std::unique_ptr<Reader>> OpenPerVariable(Storage& storage, const std::string& checkpoint) {
-  ASSIGN_OR_RETURN(proto::Manifest manifest, LoadManifest(storage, checkpoint));
-  auto reader = std::make_unique<PerVariableReader>(storage, checkpoint, std::move(manifest));
-  RETURN_IF_ERROR(AsDamage(WithContext(reader->Index(), ManifestPath(checkpoint))));
+// The shards read last. They are few, because a checkpoint may have more files than a process may
+// open.
+class ShardCache {
+ public:
+  ShardCache(Storage& storage, std::string folder)
+      : storage_(storage), folder_(std::move(folder)) {}
+
+  StatusOr<std::shared_ptr<const TensorFile>> Get(int number, const proto::ShardFile& shard) {
+    Cached& cached = cache_[number % cache_.size()];
+    if (const std::lock_guard lock(mutex_); cached.number == number) return cached.file;
+    ASSIGN_OR_RETURN(TensorFile opened, OpenShard(storage_, folder_, shard));
+    const std::lock_guard lock(mutex_);
+    cached = {number, std::make_shared<TensorFile>(std::move(opened))};
+    return cached.file;
+  }
+
+ private:
+  struct Cached {
+    int number = -1;
+    std::shared_ptr<const TensorFile> file;
+  };
+
+  Storage& storage_;
+  const std::string folder_;
+  std::mutex mutex_;  // Guards cache_.
+  std::array<Cached, 16> cache_;
+};
+
+Status CheckFileNames(const proto::Manifest& manifest) {
+  std::set<std::string_view> files;
+  for (const proto::ShardFile& shard : manifest.shards()) {
+    const std::string& file = shard.file();
+    if (!IsShardFileName(file)) {
+      return BadInput("'{:.200}' is not the name of a shard in the checkpoint's folder", file);
+    }
+    if (!files.insert(file).second) return BadInput("{} is listed twice", file);
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<proto::ShardFile> WriteShardFile(Storage& storage, const std::string& folder, int64_t step,
+                                          int64_t generation, const Range& range,
+                                          const ChunkSource& source) {
+  ASSIGN_OR_RETURN(const std::string header, ShardHeader(step, range));
+  const std::string name = ShardFileName(range.variable.name(), range.begin, range.end, generation);
+  ASSIGN_OR_RETURN(const auto file, storage.Create(JoinPath(folder, name)));
+  RETURN_IF_ERROR(file->Append(BytesOf(header)));
+  ASSIGN_OR_RETURN(proto::ShardFile record, CopyChunks(range, source, file.get()));
+  RETURN_IF_ERROR(file->Commit());
+  record.set_file(name);
+  record.set_header_checksum(Crc32c(BytesOf(header)));
+  record.set_file_bytes(header.size() +
+                        record.tensors_size() * (range.end - range.begin) * sizeof(float));
+  return record;
+}
+
+Status WriteManifest(Storage& storage, const std::string& folder, const proto::Manifest& manifest) {
+  // What is checked is what a restore will decode.
+  ASSIGN_OR_RETURN(const std::string text, EncodeManifest(manifest));
+  ASSIGN_OR_RETURN(proto::Manifest decoded, DecodeManifest(text));
+  ASSIGN_OR_RETURN(const auto shards, OpenShards(storage, folder, std::move(decoded)));
+  RETURN_IF_ERROR(CheckShardFiles(storage, *shards));
+  return storage.WriteAll(ManifestPath(folder), text);
+}
+
+Status CheckShardFiles(Storage& storage, const Reader& shards) {
+  for (const proto::ShardFile& shard : shards.manifest()->shards()) {
+    RETURN_IF_ERROR(OpenShard(storage, shards.path(), shard).status());
+  }
+  return OkStatus();
+}
+
+StatusOr<std::unique_ptr<Reader>> OpenShards(Storage& storage, const std::string& folder,
+                                             proto::Manifest manifest) {
+  RETURN_IF_ERROR(CheckFileNames(manifest));
+  return MakeCheckedReader(
+      folder, std::move(manifest),
+      std::bind_front(&ShardCache::Get, std::make_shared<ShardCache>(storage, folder)));
+}
+
+StatusOr<std::unique_ptr<Reader>> OpenPerVariable(Storage& storage, const std::string& folder) {
+  const std::string path = ManifestPath(folder);
+  const StatusOr<std::string> text = storage.ReadAll(path, kMostManifestBytes);
+  RETURN_IF_ERROR(AsDamage(text.status()));
+  StatusOr<proto::Manifest> manifest = DecodeManifest(*text);
+  RETURN_IF_ERROR(WithContext(manifest.status(), path));
+  auto reader = OpenShards(storage, folder, *std::move(manifest));
+  RETURN_IF_ERROR(AsDamage(WithContext(reader.status(), path)));
   return reader;
 }
 

@@ -1,27 +1,33 @@
-// Reading the per-variable layout.
+// The per-variable layout: a folder with a file for each shard, and a manifest.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
 #include "base/status.h"
 #include "base/storage.h"
+#include "checkpoint/chunks.h"
 #include "checkpoint/reader.h"
-#include "checkpoint/safetensors.h"
 #include "proto/checkpoint.pb.h"
 
 namespace oarlock::checkpoint {
 
-struct OpenedShard {
-  std::string path;
-  std::unique_ptr<ReadableFile> file;
-  Header header;
-};
+StatusOr<proto::ShardFile> WriteShardFile(Storage& storage, const std::string& folder, int64_t step,
+                                          int64_t generation, const Range& range,
+                                          const ChunkSource& source);
 
-// kDataLoss unless the file is there, with the size and the header that were recorded for it.
-StatusOr<OpenedShard> OpenShard(Storage& storage, const std::string& checkpoint,
-                                const proto::ShardFile& shard);
+// Makes the folder a checkpoint, if the shards cover every variable and pass CheckShardFiles.
+Status WriteManifest(Storage& storage, const std::string& folder, const proto::Manifest& manifest);
 
-StatusOr<std::unique_ptr<Reader>> OpenPerVariable(Storage& storage, const std::string& checkpoint);
+// kDataLoss unless each file is there, with the size and the header that were recorded for it.
+// `shards` is from one of the functions below.
+Status CheckShardFiles(Storage& storage, const Reader& shards);
+
+// Reads shards that need not have been published. A manifest that is not whole is bad input.
+StatusOr<std::unique_ptr<Reader>> OpenShards(Storage& storage, const std::string& folder,
+                                             proto::Manifest manifest);
+
+StatusOr<std::unique_ptr<Reader>> OpenPerVariable(Storage& storage, const std::string& folder);
 
 }  // namespace oarlock::checkpoint

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/suggest.h"
+#include "checkpoint/combined.h"
 #include "checkpoint/integrity.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/manifest.h"
@@ -53,11 +54,14 @@ class FileReader final : public Reader {
 
 StatusOr<std::unique_ptr<Reader>> OpenFile(Storage& storage, const std::string& path) {
   ASSIGN_OR_RETURN(auto file, storage.Open(path));
+  ASSIGN_OR_RETURN(const bool sealed, BeginsAsCombined(*file));
+  if (sealed || IsCombinedPath(path)) return OpenCombined(path, std::move(file));
   const StatusOr<Header> header = ReadHeader(*file);
   if (absl::IsInvalidArgument(header.status())) {
     return WithContext(header.status(), path + ": is not a valid safetensors file");
   }
   RETURN_IF_ERROR(header.status());
+  if (HoldsManifest(*header)) return OpenCombined(path, std::move(file));
   return std::make_unique<FileReader>(path, std::move(file), *header);
 }
 
@@ -114,7 +118,7 @@ StatusOr<std::unique_ptr<Reader>> Open(Storage& storage, const std::string& path
     return OpenPerVariable(storage, path);
   }
   ASSIGN_OR_RETURN(const std::vector<Listed> listed, ListWithin(storage, path));
-  if (!listed.empty()) return OpenPerVariable(storage, listed.back().path);
+  if (!listed.empty()) return Open(storage, listed.back().path);
   return BadInput("{}: is not a checkpoint, for it has no manifest.json, and holds none", path);
 }
 

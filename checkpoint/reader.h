@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,7 +22,8 @@ struct Listed {
   std::string path;
 };
 
-// The published checkpoints under an output folder, oldest first.
+// The published checkpoints under an output folder, oldest first. A step that is there in both
+// layouts is listed twice, and its folder counts as the newer: the file may be a conversion of it.
 StatusOr<std::vector<Listed>> List(Storage& storage, const std::string& output_folder);
 
 // A slot's name as a tensor: "fc1.weight/exp_avg".
@@ -56,11 +58,17 @@ class Reader {
   // within one of tensors().
   virtual Status ReadStored(const std::string& tensor, int64_t offset,
                             std::span<std::byte> bytes) const = 0;
+
+  // The checksum of each chunk of one of tensors() as float32, if they are known without reading
+  // it.
+  virtual std::optional<std::string> RecordedChecksums(const std::string& /*tensor*/) const {
+    return std::nullopt;
+  }
 };
 
-// `path` is a checkpoint, an output folder (which means its newest) or a safetensors file. One that
-// is none of these is bad input, and so is a newer format; a damaged manifest is kDataLoss. Shard
-// files are not opened, and so not missed, until they are read.
+// `path` is a checkpoint in either layout, an output folder (which means its newest) or a
+// safetensors file. One that is none of these is bad input, and so is a newer format; a damaged
+// manifest is kDataLoss. Shard files are not opened, and so not missed, until they are read.
 StatusOr<std::unique_ptr<Reader>> Open(Storage& storage, const std::string& path);
 
 enum class Wanted { kValues, kValuesAndSlots };

@@ -7,9 +7,10 @@
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "checkpoint/convert.h"
 #include "checkpoint/inspect.h"
 #include "checkpoint/layout.h"
-#include "checkpoint/reader.h"
+#include "checkpoint/safetensors.h"
 
 namespace oarlock::checkpoint {
 namespace {
@@ -58,16 +59,21 @@ Json Summary(const Reader& reader) {
           {"bytes", TotalBytes(reader)}};
 }
 
-// The kind of each of a checkpoint's tensors.
-std::map<std::string, std::string> Kinds(const proto::Manifest& manifest) {
-  std::map<std::string, std::string> kinds;
+// What a manifest says of each of its tensors, beyond the name, type and shape.
+std::map<std::string, Json> Traits(const proto::Manifest& manifest) {
+  std::map<std::string, Json> traits;
   for (const proto::Variable& variable : manifest.variables()) {
-    kinds[variable.name()] = absl::AsciiStrToLower(proto::Variable::Kind_Name(variable.kind()));
+    Json own = {{"kind", absl::AsciiStrToLower(proto::Variable::Kind_Name(variable.kind()))}};
+    if (variable.inputs_first()) own["inputs_first"] = true;
+    if (variable.orientation_unknown()) own["orientation_unknown"] = true;
+    traits[variable.name()] = own;
+    own["kind"] = "slot";
+    if (variable.slot_age() != 0) own["slot_age"] = variable.slot_age();
     for (const proto::Slot& slot : variable.slots()) {
-      kinds[SlotTensorName(variable.name(), slot.name())] = "slot";
+      traits[SlotTensorName(variable.name(), slot.name())] = own;
     }
   }
-  return kinds;
+  return traits;
 }
 
 Report DamageReport(const std::string& path, const std::vector<std::string>& problems) {
@@ -130,12 +136,16 @@ StatusOr<Report> ListReport(Storage& storage, const std::string& folder) {
 StatusOr<Report> ShowReport(Storage& storage, const std::string& path) {
   ASSIGN_OR_RETURN(const auto reader, Open(storage, path));
   Json json = Summary(*reader);
-  std::map<std::string, std::string> kinds;
+  std::map<std::string, Json> traits;
   if (const proto::Manifest* manifest = reader->manifest()) {
+    const bool combined = storage.Find(reader->path()) == Storage::Entry::kFile;
+    json["epoch"] = manifest->epoch();
+    json["epoch_offset"] = manifest->epoch_offset();
     json["format_version"] = manifest->format_version();
-    json["shards"] = manifest->shards_size();
+    json["layout"] = combined ? "combined" : "per-variable";
+    if (!combined) json["shards"] = manifest->shards_size();
     json["job"] = manifest->job().location();
-    kinds = Kinds(*manifest);
+    traits = Traits(*manifest);
   }
   std::vector<Row> facts;
   for (const auto& [key, value] : json.items()) {
@@ -145,10 +155,15 @@ StatusOr<Report> ShowReport(Storage& storage, const std::string& path) {
   std::vector<Row> rows = {{"TENSOR", "KIND", "TYPE", "SHAPE"}};
   Json& tensors = json["tensors"] = Json::array();
   for (const auto& [name, shape] : reader->tensors()) {
-    const std::string& kind = kinds.try_emplace(name, "tensor").first->second;
     const std::string& type = reader->encoding(name).type;
-    rows.push_back({name, kind, type, ShapeText(shape)});
-    tensors.push_back({{"name", name}, {"kind", kind}, {"type", type}, {"shape", shape}});
+    Json entry = {{"name", name}, {"kind", "tensor"}, {"type", type}, {"shape", shape}};
+    if (traits.contains(name)) entry.update(traits[name]);
+    Row& row = rows.emplace_back(Row{name, entry["kind"], type, ShapeText(shape)});
+    for (const char* mark : {"inputs_first", "orientation_unknown"}) {
+      if (entry.contains(mark)) row.emplace_back(mark);
+    }
+    if (entry.contains("slot_age")) row.push_back("slot_age " + entry["slot_age"].dump());
+    tensors.push_back(std::move(entry));
   }
   return MakeReport(Table(std::move(facts)) + "\n" + Table(std::move(rows)), json);
 }
@@ -197,6 +212,28 @@ StatusOr<Report> DiffReport(Storage& storage, const std::string& first, const st
                      {"second", Summary(*b)},
                      {"tensors", entries}},
                     identical);
+}
+
+StatusOr<Report> ConvertReport(Storage& storage, const std::string& path, const std::string& target,
+                               proto::CheckpointPolicy::Layout layout, Wanted wanted) {
+  ASSIGN_OR_RETURN(const auto source, Open(storage, path));
+  RETURN_IF_ERROR(Convert(storage, *source, target, layout, wanted));
+  ASSIGN_OR_RETURN(const auto written, Open(storage, target));
+  Json json = Summary(*written);
+  Json& left_out = json["left_out"] = Json::array();
+  std::vector<Row> rows;
+  for (const auto& [name, shape] : source->tensors()) {
+    if (written->tensors().contains(name)) continue;
+    left_out.push_back(name);
+    // Slots go only on request, and need no notice.
+    if (const std::string& type = source->encoding(name).type; !FloatingType(type)) {
+      rows.push_back({name, fmt::format("left out: {} is not a floating type", type)});
+    }
+  }
+  return MakeReport(
+      Table(std::move(rows)) + fmt::format("{}: {} tensors, {} bytes\n", target,
+                                           written->tensors().size(), TotalBytes(*written)),
+      json);
 }
 
 }  // namespace oarlock::checkpoint

@@ -1,5 +1,7 @@
 #include "checkpoint/safetensors.h"
 
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
@@ -13,7 +15,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int64_t kLengthBytes = sizeof(uint64_t);
 constexpr char kMetadataKey[] = "__metadata__";
 
 using NamedType = std::pair<std::string_view, DType>;
@@ -32,10 +33,11 @@ std::optional<DType> FindType(std::span<const NamedType> types, std::string_view
 }
 
 // Takes the parser's events, so that what has no place in a header, such as deep nesting or a
-// repeated name, is refused where it appears and costs no memory.
+// repeated name, is refused where it appears and costs no more time or memory.
 class HeaderBuilder final : public Json::json_sax_t {
  public:
-  HeaderBuilder(Header& header, int64_t data_offset) : header_(header), data_offset_(data_offset) {}
+  HeaderBuilder(Header& header, int64_t data_offset, int64_t file_bytes)
+      : header_(header), data_offset_(data_offset), file_bytes_(file_bytes) {}
 
   const Status& status() const { return status_; }
 
@@ -65,7 +67,12 @@ class HeaderBuilder final : public Json::json_sax_t {
     if (text.size() > kMostNameBytes) {
       status_ = BadInput("a name has {} bytes; the limit is {}", text.size(), kMostNameBytes);
     }
-    (place_ == Place::kEntries ? name_ : key_) = std::move(text);
+    // A tensor takes four keys. Counting keys also stops a header that repeats one without end.
+    if (++keys_ > 4 * kMostTensors + kMostMetadataKeys + 1) {
+      status_ = BadInput("the header has more keys than {} tensors and {} of metadata need",
+                         kMostTensors, kMostMetadataKeys);
+    }
+    (place_ == Place::kEntries ? name_ : key_) = text;
     return status_.ok();
   }
 
@@ -129,7 +136,7 @@ class HeaderBuilder final : public Json::json_sax_t {
   }
 
   Status AddTensor() {
-    const auto& [type, shape, offsets] = fields_;
+    auto& [type, shape, offsets] = fields_;
     if (!type || !shape || !offsets || offsets->size() != 2) {
       return BadInput("'{}' needs a dtype, a shape and two data_offsets", name_);
     }
@@ -142,13 +149,20 @@ class HeaderBuilder final : public Json::json_sax_t {
                         ShapeText(*shape), needed);
       }
     }
-    TensorEntry entry{name_, *type, *shape, data_offset_ + offsets->front(), bytes};
+    if (const int64_t end = data_offset_ + offsets->back(); end > file_bytes_) {
+      return BadInput("'{}' ends at byte {}, but the file has {} bytes; it may have been cut short",
+                      name_, end, file_bytes_);
+    }
+    RETURN_IF_ERROR(CheckTensorCount(header_.tensors.size() + 1));
+    TensorEntry entry{name_, *type, *std::move(shape), data_offset_ + offsets->front(), bytes};
     if (header_.tensors.emplace(name_, std::move(entry)).second) return OkStatus();
     return BadInput("'{}' is listed twice", name_);
   }
 
   Header& header_;
   const int64_t data_offset_;
+  const int64_t file_bytes_;
+  size_t keys_ = 0;
   Status status_;
   Place place_ = Place::kOutside;
   std::string name_;
@@ -169,10 +183,6 @@ Status CheckTensorsFill(const Header& header, int64_t begin, int64_t end) {
                       tensor->offset, begin);
     }
     begin += tensor->bytes;
-    if (begin > end) {
-      return BadInput("'{}' ends at byte {}, but the file has {} bytes; it may have been cut short",
-                      tensor->name, begin, end);
-    }
   }
   return begin == end ? OkStatus() : BadInput("{} bytes follow the last tensor", end - begin);
 }
@@ -193,7 +203,7 @@ Status CheckTensor(const std::string& name, const Shape& shape) {
   }
   if (name == kMetadataKey) return BadInput("the name '{}' is reserved by safetensors", name);
   try {
-    Json(name).dump();
+    if (!std::ranges::all_of(name, absl::ascii_isascii)) Json(name).dump();
   } catch (const Json::type_error&) {
     return BadInput("the name '{}' is not UTF-8", name);
   }
@@ -210,7 +220,12 @@ Status CheckTensor(const std::string& name, const Shape& shape) {
                   kMostElements);
 }
 
-StatusOr<Header> ReadHeader(const ReadableFile& file) {
+Status CheckTensorCount(size_t count) {
+  return count <= kMostTensors ? OkStatus()
+                               : BadInput("there are more than {} tensors", kMostTensors);
+}
+
+StatusOr<std::string> ReadHeaderText(const ReadableFile& file) {
   uint64_t length = 0;
   if (file.size() < kLengthBytes) return BadInput("it has only {} bytes", file.size());
   RETURN_IF_ERROR(file.ReadAt(0, std::as_writable_bytes(std::span(&length, 1))));
@@ -223,26 +238,36 @@ StatusOr<Header> ReadHeader(const ReadableFile& file) {
   }
   std::string text(data_offset, '\0');
   RETURN_IF_ERROR(file.ReadAt(0, std::as_writable_bytes(std::span(text))));
+  return text;
+}
 
+StatusOr<Header> ParseHeader(std::string_view text, int64_t file_bytes) {
   Header header{.checksum = Crc32c(BytesOf(text))};
-  HeaderBuilder builder(header, data_offset);
+  HeaderBuilder builder(header, text.size(), file_bytes);
   Json::sax_parse(text.begin() + kLengthBytes, text.end(), &builder);
   RETURN_IF_ERROR(builder.status());
-  RETURN_IF_ERROR(CheckTensorsFill(header, data_offset, file.size()));
+  RETURN_IF_ERROR(CheckTensorsFill(header, text.size(), file_bytes));
   return header;
 }
 
+StatusOr<Header> ReadHeader(const ReadableFile& file) {
+  ASSIGN_OR_RETURN(const std::string text, ReadHeaderText(file));
+  return ParseHeader(text, file.size());
+}
+
 std::string EncodeHeader(const std::vector<TensorEntry>& tensors, const Metadata& metadata) {
-  Json entries = {{kMetadataKey, metadata}};
+  std::string text(kLengthBytes, '\0');
+  text += fmt::format(R"({{"{}":{})", kMetadataKey, Json(metadata).dump());
   int64_t offset = 0;
   for (const TensorEntry& tensor : tensors) {
     const int64_t end =
         offset + ElementCount(tensor.shape) * SizeOf(NumericType(tensor.type).value());
-    entries[tensor.name] = {
+    const Json entry = {
         {"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {offset, end}}};
+    text += fmt::format(",{}:{}", Json(tensor.name).dump(), entry.dump());
     offset = end;
   }
-  std::string text = std::string(kLengthBytes, '\0') + entries.dump();
+  text += '}';
   text.resize(RoundUp(text.size(), kAlignment), ' ');  // For readers that map the file.
   const uint64_t length = text.size() - kLengthBytes;
   std::memcpy(text.data(), &length, kLengthBytes);

@@ -16,7 +16,10 @@
 
 namespace oarlock::checkpoint {
 
+inline constexpr int64_t kLengthBytes = sizeof(uint64_t);
 inline constexpr int64_t kMostHeaderBytes = 100'000'000;  // The container's own limit.
+inline constexpr size_t kMostTensors = size_t{1} << 18;
+inline constexpr size_t kMostMetadataKeys = size_t{1} << 18;
 inline constexpr size_t kMostNameBytes = 4096;
 inline constexpr size_t kMostDimensions = 32;
 inline constexpr int64_t kMostElements = int64_t{1} << 48;
@@ -30,6 +33,7 @@ std::optional<DType> FloatingType(std::string_view type);
 
 // Whether a header can hold this name and shape, within the limits above.
 Status CheckTensor(const std::string& name, const Shape& shape);
+Status CheckTensorCount(size_t count);
 
 struct TensorEntry {
   std::string name;
@@ -52,9 +56,13 @@ struct Header {
 // Refuses a header unless its tensors have the sizes that their shapes imply and fill the rest of
 // the file exactly. Its own messages leave the path to the caller.
 StatusOr<Header> ReadHeader(const ReadableFile& file);
+// Its two halves. The text is all that precedes the first tensor, the length too.
+StatusOr<std::string> ReadHeaderText(const ReadableFile& file);
+StatusOr<Header> ParseHeader(std::string_view text, int64_t file_bytes);
 
 // All that precedes the bytes of these tensors, which are to follow in this order. Each has a
-// numeric type and has passed CheckTensor; their offsets and sizes are worked out here.
+// numeric type and has passed CheckTensor; their offsets and sizes are worked out here. The
+// metadata comes first, in the order of its keys, with no spaces.
 std::string EncodeHeader(const std::vector<TensorEntry>& tensors, const Metadata& metadata);
 
 }  // namespace oarlock::checkpoint

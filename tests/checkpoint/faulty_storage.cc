@@ -20,6 +20,7 @@ class FaultyStorage::Readable final : public ReadableFile {
     OARLOCK_CHECK(offset >= 0 && offset + std::ssize(target) <= size());
     std::ranges::copy(BytesOf(storage_.files.at(path_)).subspan(offset, target.size()),
                       target.begin());
+    storage_.largest_transfer = std::max(storage_.largest_transfer, target.size());
     storage_.bytes_read += std::ssize(target);
     return OkStatus();
   }
@@ -34,12 +35,18 @@ class FaultyStorage::Writable final : public WritableFile {
   Writable(FaultyStorage& storage, std::string path)
       : storage_(storage),
         path_(std::move(path)),
-        temporary_(
-            fmt::format("{}/.{}.partial", path_.substr(0, path_.rfind('/')), ++storage.created_)) {
+        temporary_(fmt::format("{}.{}.partial", path_.substr(0, path_.rfind('/') + 1),
+                               ++storage.created_)) {
     storage_.files[temporary_];
   }
   ~Writable() override {
-    if (!storage_.Crashed()) storage_.files.erase(temporary_);
+    const auto unsynced = storage_.files.find(temporary_);
+    if (unsynced == storage_.files.end()) return;
+    if (storage_.Crashed()) {
+      std::ranges::fill(unsynced->second, '\0');
+    } else {
+      storage_.files.erase(unsynced);
+    }
   }
 
   Status Append(Bytes bytes) override {
@@ -48,6 +55,7 @@ class FaultyStorage::Writable final : public WritableFile {
         storage_.BytesUsed() + std::ssize(bytes) > storage_.capacity) {
       return Error(StatusCode::kUnknown, "{}: No space left on device", path_);
     }
+    storage_.largest_transfer = std::max(storage_.largest_transfer, bytes.size());
     storage_.files.at(temporary_).append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     return OkStatus();
   }

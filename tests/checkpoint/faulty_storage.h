@@ -17,7 +17,7 @@ class FaultyStorage final : public Storage {
  public:
   enum class Fault {
     kError,  // One operation fails.
-    kCrash,  // It and all later ones do, and unfinished files stay behind.
+    kCrash,  // It and all later ones do, and uncommitted files stay behind, their bytes lost.
   };
 
   // The fault comes after this many more operations.
@@ -39,6 +39,7 @@ class FaultyStorage final : public Storage {
   std::map<std::string, std::string> files;
   int64_t capacity = INT64_MAX;
   int64_t bytes_read = 0;
+  size_t largest_transfer = 0;
   int most_open = 0;
 
  private:
