@@ -17,6 +17,13 @@ add_compile_options(
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>")
 add_link_options(LINKER:--as-needed)
 
+option(OARLOCK_FUZZ "Build with Clang's libFuzzer and sanitizers, for tests/fuzz" OFF)
+if(OARLOCK_FUZZ)
+  add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined
+                      -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
