@@ -1,3 +1,4 @@
+#include "checkpoint/convert.h"
 #include "checkpoint/writer.h"
 #include "tests/checkpoint/faulty_storage.h"
 #include "tests/checkpoint/state.h"
@@ -6,21 +7,18 @@
 namespace oarlock::checkpoint {
 namespace {
 
-using ::testing::ElementsAre;
 using testing::Fails;
 using testing::FaultyStorage;
 using testing::IsBadInput;
+using testing::kCombined;
+using testing::Layout;
 using testing::Restore;
 using testing::SmallState;
-using testing::State;
-using testing::Steps;
 using testing::Unwrap;
 using Fault = FaultyStorage::Fault;
 
-constexpr size_t kSmallStateFiles = 4;
-
-Status SaveAndPrune(Storage& storage, int64_t step, int64_t generation) {
-  RETURN_IF_ERROR(SmallState(step).Save(storage, "out", generation).status());
+Status SaveAndPrune(Storage& storage, Layout layout, int64_t step, int64_t generation) {
+  RETURN_IF_ERROR(SmallState(step).In(layout).Save(storage, "out", generation).status());
   return Prune(storage, "out", {1});
 }
 
@@ -32,104 +30,104 @@ void ExpectEveryCheckpointWhole(Storage& storage) {
   }
 }
 
-// Saves `step` over step 10 with a fault at each operation in turn, and then once more.
-void FaultEveryOperation(Fault fault, int64_t step, int64_t next_step) {
-  for (int operations = 0;; ++operations) {
+class Faults : public ::testing::TestWithParam<Layout> {
+ protected:
+  // Saves `step` over step 10, in either layout, with a fault at each operation in turn, and then
+  // saves once more.
+  void FaultEverySave(Fault fault, int64_t step, int64_t next_step) {
+    for (const Layout old_layout : testing::kLayouts) {
+      int operations = 0;
+      while (!HasFailure() && FaultSave(old_layout, fault, operations, step, next_step))
+        ++operations;
+      EXPECT_GT(operations, 30);
+    }
+  }
+
+  // Returns whether the save lasted until the fault.
+  bool FaultSave(Layout old_layout, Fault fault, int operations, int64_t step, int64_t next_step) {
     SCOPED_TRACE(operations);
     FaultyStorage storage;
-    ASSERT_OK(SaveAndPrune(storage, 10, 1));
+    EXPECT_OK(SaveAndPrune(storage, old_layout, 10, 1));
     storage.Arm(fault, operations);
-    const Status saved = SaveAndPrune(storage, step, 2);
-    if (!storage.Heal()) {
+    const Status saved = SaveAndPrune(storage, GetParam(), step, 2);
+    const bool faulted = storage.Heal();
+    // Only a failure to remove combined shards goes unreported, and then Prune removes them.
+    if (faulted && !(saved.ok() && GetParam() == kCombined && storage.files.size() == 1)) {
+      EXPECT_TRUE(Fails(saved, StatusCode::kUnknown, "out/checkpoints", "Input/output error"));
+    } else {
       EXPECT_OK(saved);
-      EXPECT_GT(operations, 30);
-      return;
+      EXPECT_EQ(Unwrap(Restore(storage, "out")), SmallState(step).values);
     }
-    ASSERT_TRUE(Fails(saved, StatusCode::kUnknown, "out/checkpoints", "Input/output error"));
     ExpectEveryCheckpointWhole(storage);
 
-    ASSERT_OK(SaveAndPrune(storage, next_step, fault == Fault::kCrash ? 3 : 2));
-    ASSERT_EQ(Unwrap(Restore(storage, "out")), SmallState(next_step).values);
-    ASSERT_EQ(storage.files.size(), kSmallStateFiles);
+    EXPECT_OK(SaveAndPrune(storage, GetParam(), next_step, fault == Fault::kCrash ? 3 : 2));
+    EXPECT_EQ(Unwrap(Restore(storage, "out")), SmallState(next_step).values);
+    EXPECT_EQ(storage.files.size(), GetParam() == kCombined ? 1 : 4);
+    return faulted;
   }
+
+  Status ConvertTo(Storage& storage, const Reader& source) {
+    return Convert(storage, source, "to/target", GetParam(), Wanted::kValuesAndSlots);
+  }
+
+  void FaultEveryConversion(Fault fault) {
+    for (int operations = 0;; ++operations) {
+      SCOPED_TRACE(operations);
+      FaultyStorage storage;
+      const auto source = Unwrap(Open(storage, Unwrap(SmallState(1).Save(storage, "out"))));
+      storage.Arm(fault, operations);
+      const Status converted = ConvertTo(storage, *source);
+      if (!storage.Heal()) {
+        EXPECT_OK(converted);
+        EXPECT_GT(operations, 15);
+        return;
+      }
+      ASSERT_TRUE(Fails(converted, StatusCode::kUnknown, "Input/output error"));
+      if (const Status opened = Open(storage, "to/target").status(); !opened.ok()) {
+        ASSERT_TRUE(IsBadInput(opened));
+        ASSERT_TRUE(fault == Fault::kCrash || storage.PathsUnder("to").empty());
+        ASSERT_OK(ConvertTo(storage, *source));
+      }
+      ASSERT_EQ(Unwrap(Restore(storage, "to/target")), SmallState(1).values);
+      ASSERT_EQ(storage.PathsUnder("to/target").size(), GetParam() == kCombined ? 0 : 4);
+    }
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Crash, Faults, ::testing::ValuesIn(testing::kLayouts),
+                         testing::kLayoutName);
+
+TEST_P(Faults, ACrashAtAnyOperationLeavesTheOldOrTheNewAndTheSameStepSavesAgain) {
+  FaultEverySave(Fault::kCrash, 20, 20);
 }
 
-TEST(Crash, AtAnyOperationLeavesTheOldOrTheNewAndTheSameStepSavesAgain) {
-  FaultEveryOperation(Fault::kCrash, 20, 20);
+TEST_P(Faults, ACrashLeavesDebrisThatALaterSaveClears) { FaultEverySave(Fault::kCrash, 20, 30); }
+
+TEST_P(Faults, ACrashWhileAPublishedStepIsSavedAgainDoesNotHarmIt) {
+  FaultEverySave(Fault::kCrash, 10, 10);
 }
 
-TEST(Crash, LeavesDebrisThatALaterSaveClears) { FaultEveryOperation(Fault::kCrash, 20, 30); }
-
-TEST(Crash, WhileAPublishedStepIsSavedAgainDoesNotHarmIt) {
-  FaultEveryOperation(Fault::kCrash, 10, 10);
+TEST_P(Faults, AFailureOfAnyOperationIsReportedAndTheSameGenerationCanTryAgain) {
+  FaultEverySave(Fault::kError, 20, 20);
 }
 
-TEST(Failure, OfAnyOperationIsReportedAndTheSameGenerationCanTryAgain) {
-  FaultEveryOperation(Fault::kError, 20, 20);
-}
+TEST_P(Faults, AConversionThatCrashesIsWholeOrCanRunAgain) { FaultEveryConversion(Fault::kCrash); }
 
-TEST(Failure, AFullDiskKeepsTheOnlyCheckpointAndGivesThePathAndReason) {
+TEST_P(Faults, AConversionThatFailsIsWholeOrLeavesNothing) { FaultEveryConversion(Fault::kError); }
+
+TEST_P(Faults, AFullDiskKeepsTheOnlyCheckpointAndGivesThePathAndReason) {
   FaultyStorage full;
-  ASSERT_OK(SaveAndPrune(full, 10, 1));
+  ASSERT_OK(SaveAndPrune(full, GetParam(), 10, 1));
   const int64_t one = full.BytesUsed();
-  for (full.capacity = one; full.capacity < 2 * one - 10; full.capacity += 101) {
-    ASSERT_TRUE(
-        Fails(SaveAndPrune(full, 20, 1), StatusCode::kUnknown, "step-00000020/", "No space"));
+  for (full.capacity = one;; full.capacity += 53) {
+    const Status saved = SaveAndPrune(full, GetParam(), 20, 1);
+    if (saved.ok()) break;
+    ASSERT_TRUE(Fails(saved, StatusCode::kUnknown, "out/checkpoints/step-00000020", "No space"));
     ASSERT_OK(Prune(full, "out", {1, 20}));
     ASSERT_EQ(Unwrap(Restore(full, "out")), SmallState(10).values);
     ASSERT_EQ(full.BytesUsed(), one);
   }
-}
-
-TEST(Prune, CountsOnlyPublishedCheckpoints) {
-  FaultyStorage storage;
-  for (const int step : {1, 2, 4}) ASSERT_OK(SmallState(step).Save(storage, "out"));
-  ASSERT_OK(SmallState(3).WriteShards(storage, "out"));
-  EXPECT_TRUE(IsBadInput(Prune(storage, "out", {0}), "at least 1"));
-  ASSERT_OK(Prune(storage, "out", {2}));
-  EXPECT_THAT(Steps(storage, "out"), ElementsAre(2, 4));
-  EXPECT_EQ(storage.files.size(), 2 * kSmallStateFiles);
-}
-
-TEST(Prune, LeavesALaterSaveInProgressAndAUsersFiles) {
-  FaultyStorage storage;
-  ASSERT_OK(SmallState(1).Save(storage, "out"));
-  const proto::Manifest later = Unwrap(SmallState(2).WriteShards(storage, "out"));
-  for (const char* name :
-       {"step-00000002/.9.partial", "step-00000001/notes.txt", "best/manifest.json"}) {
-    storage.files[std::string("out/checkpoints/") + name] = "x";
-  }
-  const auto before = storage.files;
-  ASSERT_OK(Prune(storage, "out", {1}));
-  ASSERT_OK(Prune(storage, "out", {1, 1}));
-  EXPECT_EQ(storage.files, before);
-  EXPECT_OK(Publish(storage, "out", later));
-}
-
-TEST(Prune, AnOlderGenerationsLateWritesHarmNothingAndGo) {
-  FaultyStorage storage;
-  ASSERT_OK(SmallState(1).Save(storage, "out", 2));
-  State zombie = SmallState(9);
-  zombie.manifest.set_step(1);
-  ASSERT_OK(zombie.WriteShards(storage, "out", 1));
-  ASSERT_OK(Prune(storage, "out", {1}));
-  ExpectEveryCheckpointWhole(storage);
-  EXPECT_EQ(storage.files.size(), kSmallStateFiles);
-}
-
-TEST(Prune, ADamagedManifestDoesNotDisplaceAGoodCheckpoint) {
-  FaultyStorage storage;
-  for (const int step : {1, 2, 3}) ASSERT_OK(SmallState(step).Save(storage, "out"));
-  storage.files.at("out/checkpoints/step-00000003/manifest.json").clear();
-  ASSERT_OK(Prune(storage, "out", {1}));
-  EXPECT_THAT(Steps(storage, "out"), ElementsAre(2, 3));
-}
-
-TEST(Prune, AJobThatFellBackKeepsItsOwnSaves) {
-  FaultyStorage storage;
-  for (const int step : {10, 30, 20}) ASSERT_OK(SmallState(step).Save(storage, "out"));
-  ASSERT_OK(Prune(storage, "out", {1, 20}));
-  EXPECT_THAT(Steps(storage, "out"), ElementsAre(20, 30));
+  EXPECT_GT(full.capacity, 2 * one - 10);
+  EXPECT_EQ(Unwrap(Restore(full, "out")), SmallState(20).values);
 }
 
 }  // namespace

@@ -63,6 +63,40 @@ TEST_F(Reports, ShowGivesEachTensorOnOneLine) {
             Json::parse(R"({"name": "a", "kind": "parameter", "type": "F32", "shape": [2, 3]})"));
 }
 
+TEST_F(Reports, ShowGivesTheLayoutTheDataPositionAndHowAMatrixLies) {
+  State state = SmallState(3).In(testing::kCombined);
+  state.manifest.set_epoch(2);
+  state.manifest.set_epoch_offset(640);
+  state.manifest.mutable_variables(0)->set_inputs_first(true);
+  state.manifest.mutable_variables(0)->set_slot_age(9);
+  const Report report = Unwrap(ShowReport(storage_, Unwrap(state.Save(storage_, "out"))));
+  EXPECT_THAT(report.text, ContainsRegex("\nepoch +2\nepoch_offset +640\n.*layout +combined\n"));
+  EXPECT_THAT(report.text,
+              ContainsRegex("\na [^\n]*inputs_first\na/m [^\n]*slot_age 9\nb [^\n]*]\n"));
+  EXPECT_EQ(Json::parse(report.json)["tensors"][0]["inputs_first"], true);
+}
+
+TEST_F(Reports, ListVerifyAndDiffTakeEitherLayout) {
+  State state = SmallState(1).Add("big", {3, kChunkElements});
+  const std::string folder = Unwrap(state.Save(storage_, "out"));
+  const std::string file = Unwrap(state.In(testing::kCombined).Save(storage_, "other"));
+  EXPECT_TRUE(Unwrap(DiffReport(storage_, folder, file)).passed);
+  const std::string later = Unwrap(SmallState(2).In(testing::kCombined).Save(storage_, "out"));
+  EXPECT_FALSE(Unwrap(DiffReport(storage_, folder, "out")).passed);
+  EXPECT_THAT(Unwrap(ListReport(storage_, "out")).text,
+              ContainsRegex("\n1 .*" + folder + "\n2 .*" + later + "\n"));
+  EXPECT_THAT(Unwrap(VerifyReport(storage_, file)).text, HasSubstr("true to their checksums"));
+  storage_.files[file].back() ^= 1;
+  EXPECT_THAT(Unwrap(VerifyReport(storage_, file)).text, HasSubstr("reading 'big': " + file));
+}
+
+TEST_F(Reports, ConvertNamesWhatItCouldNotTake) {
+  WriteScalar("file", "I64", Packed<int64_t>({1}));
+  EXPECT_EQ(
+      Unwrap(ConvertReport(storage_, "file", "copy", testing::kCombined, Wanted::kValues)).text,
+      "n  left out: I64 is not a floating type\ncopy: 0 tensors, 0 bytes\n");
+}
+
 TEST_F(Reports, VerifyNamesEveryDamagedFileOnce) {
   const std::string path =
       Unwrap(SmallState(1).Add("big", {3, kChunkElements}).Save(storage_, "out", 1, 3));

@@ -30,6 +30,10 @@ using testing::State;
 using testing::Steps;
 using testing::Unwrap;
 
+class EachLayout : public ::testing::TestWithParam<testing::Layout> {};
+INSTANTIATE_TEST_SUITE_P(RoundTrip, EachLayout, ::testing::ValuesIn(testing::kLayouts),
+                         testing::kLayoutName);
+
 TEST(Integrity, ChecksumIsTheStandardCrc32c) {
   EXPECT_EQ(Crc32c(BytesOf("123456789")), 0xe3069283);
 }
@@ -48,24 +52,30 @@ TEST(Integrity, FindsANonFiniteValueAtAnyPosition) {
   }
 }
 
-TEST(RoundTrip, RestoresValuesSlotsAndTheJobFromRealFiles) {
+TEST_P(EachLayout, RestoresValuesSlotsAndTheJobFromRealFiles) {
   const ScratchFolder out;
   State state =
       SmallState(1000).Add("big", {3, kChunkElements - 1}, {"m", "v"}).Add("none", {0, 4});
   state.manifest.set_examples(64000);
   state.manifest.mutable_job()->set_seed(UINT64_MAX);
   state.manifest.mutable_job()->mutable_optimizer()->set_lr(0.1 + 0.2);
-  const std::string path = Unwrap(state.Save(LocalStorage(), out.path()));
+  const std::string path = Unwrap(state.In(GetParam()).Save(LocalStorage(), out.path()));
 
-  EXPECT_EQ(path, out / "checkpoints/step-00001000");
-  for (const std::string& named : {path, path + "/", out.path(), out / "checkpoints"}) {
+  const bool combined = GetParam() == testing::kCombined;
+  const std::string name = combined ? "step-00001000.safetensors" : "step-00001000";
+  EXPECT_EQ(path, out / "checkpoints/" + name);
+  EXPECT_THAT(Unwrap(LocalStorage().List(out / "checkpoints")), ElementsAre(name));
+  for (const std::string& named : {path, out.path(), out / "checkpoints", out / "checkpoints/"}) {
     EXPECT_TRUE(Unwrap(Restore(LocalStorage(), named)) == state.values) << named;
   }
   const auto reader = Unwrap(Open(LocalStorage(), path));
   EXPECT_EQ(reader->manifest()->examples(), 64000);
   EXPECT_EQ(reader->manifest()->job().SerializeAsString(),
             state.manifest.job().SerializeAsString());
-  EXPECT_EQ(nlohmann::json::parse(ReadFile(path + "/manifest.json"))["format_version"], 1);
+  const std::string text =
+      combined ? Unwrap(ReadHeader(*Unwrap(LocalStorage().Open(path)))).metadata["oarlock_manifest"]
+               : ReadFile(path + "/manifest.json");
+  EXPECT_EQ(nlohmann::json::parse(text)["format_version"], 1);
 }
 
 TEST(RoundTrip, AWholeVariablesFileIsPlainSafetensorsWithItsNameAndShape) {
@@ -78,7 +88,7 @@ TEST(RoundTrip, AWholeVariablesFileIsPlainSafetensorsWithItsNameAndShape) {
   EXPECT_EQ(Unwrap(Restore(storage, file))["a/m"], state.values["a/m"]);
 }
 
-TEST(RoundTrip, SavesOnlyStateAndNeverAHandle) {
+TEST_P(EachLayout, SavesOnlyStateAndNeverAHandle) {
   FaultyStorage storage;
   State state = SmallState(1);
   state.manifest.mutable_variables(2)->set_kind(proto::Variable::STATISTIC);
@@ -89,12 +99,12 @@ TEST(RoundTrip, SavesOnlyStateAndNeverAHandle) {
     variable.set_kind(kind);
     if (kind != proto::Variable::HANDLE) variable.add_shape(-1);
   }
-  const auto reader = Unwrap(Open(storage, Unwrap(state.Save(storage, "out"))));
+  const auto reader = Unwrap(Open(storage, Unwrap(state.In(GetParam()).Save(storage, "out"))));
   EXPECT_EQ(reader->manifest()->variables_size(), 3);
   EXPECT_OK(CheckHolds(*reader, state.manifest.variables(), Wanted::kValuesAndSlots));
 }
 
-TEST(RoundTrip, AnyRangeReadsAlikeHoweverItWasShardedAndReadsLittleMore) {
+TEST_P(EachLayout, AnyRangeReadsAlikeHoweverItWasShardedAndReadsLittleMore) {
   for (int seed = 0; seed < 12; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
@@ -102,7 +112,8 @@ TEST(RoundTrip, AnyRangeReadsAlikeHoweverItWasShardedAndReadsLittleMore) {
         seed % 3 == 0 ? (1 + random() % 6) * kChunkElements : 1 + random() % (6 * kChunkElements);
     FaultyStorage storage;
     State state = State(seed).Add("w", {count}, {"m"});
-    const auto reader = Unwrap(Open(storage, Unwrap(state.Save(storage, "out", 1, 1 + seed % 4))));
+    const auto reader =
+        Unwrap(Open(storage, Unwrap(state.In(GetParam()).Save(storage, "out", 1, 1 + seed % 4))));
     for (int trial = 0; trial < 20; ++trial) {
       const char* name = trial % 3 == 0 ? "w" : "w/m";
       const bool aligned = trial % 2 == 0;
@@ -118,11 +129,12 @@ TEST(RoundTrip, AnyRangeReadsAlikeHoweverItWasShardedAndReadsLittleMore) {
   }
 }
 
-TEST(RoundTrip, ThreadsShareAReader) {
+TEST_P(EachLayout, ThreadsShareAReader) {
   const ScratchFolder out;
   State state(1);
   for (int i = 0; i < 40; ++i) state.Add(std::to_string(i), {50});
-  const auto reader = Unwrap(Open(LocalStorage(), Unwrap(state.Save(LocalStorage(), out.path()))));
+  const auto reader =
+      Unwrap(Open(LocalStorage(), Unwrap(state.In(GetParam()).Save(LocalStorage(), out.path()))));
   ThreadPool(4).ParallelFor(4000, [&](int64_t i) {
     const std::string name = std::to_string(i * 7 % 40);
     std::vector<float> values(50);
@@ -131,11 +143,12 @@ TEST(RoundTrip, ThreadsShareAReader) {
   });
 }
 
-TEST(RoundTrip, ThousandsOfShardsNeedFewOpenFiles) {
+TEST_P(EachLayout, ThousandsOfShardsNeedFewOpenFiles) {
   FaultyStorage storage;
   State state(1);
   for (int i = 0; i < 2000; ++i) state.Add(std::to_string(i), {2});
-  EXPECT_EQ(Unwrap(Restore(storage, Unwrap(state.Save(storage, "out")))), state.values);
+  EXPECT_EQ(Unwrap(Restore(storage, Unwrap(state.In(GetParam()).Save(storage, "out")))),
+            state.values);
   EXPECT_LE(storage.most_open, 20);
 }
 
@@ -176,11 +189,12 @@ TEST(RoundTrip, AnyNameStaysInsideItsFolderEvenWhereCaseIsIgnored) {
   EXPECT_EQ(folded.size(), names.size() + 1);
 }
 
-TEST(RoundTrip, ADataPathThatIsNotUtf8DoesNotStopASave) {
+TEST_P(EachLayout, ADataPathThatIsNotUtf8DoesNotStopASave) {
   FaultyStorage storage;
   State state = SmallState(1);
   state.manifest.mutable_data()->add_files()->set_path("caf\xe9.csv");
-  EXPECT_EQ(Unwrap(Restore(storage, Unwrap(state.Save(storage, "out")))), state.values);
+  EXPECT_EQ(Unwrap(Restore(storage, Unwrap(state.In(GetParam()).Save(storage, "out")))),
+            state.values);
 }
 
 TEST(Save, NamesThatCannotBeStoredAreRefusedBeforehand) {
@@ -201,9 +215,9 @@ TEST(Save, ANonFiniteValueIsNamedAndLeavesNoFile) {
   EXPECT_THAT(storage.files, IsEmpty());
 }
 
-TEST(Save, NothingIsPublishedUnlessEveryShardIsThereOnce) {
+TEST_P(EachLayout, NothingIsPublishedUnlessEveryShardIsThereOnce) {
   FaultyStorage storage;
-  State state = State(1).Add("w", {3 * kChunkElements});
+  State state = State(1).In(GetParam()).Add("w", {3 * kChunkElements});
   const proto::Manifest whole = Unwrap(state.WriteShards(storage, "out"));
   for (int lost = 0; lost < 3; ++lost) {
     proto::Manifest manifest = whole;

@@ -1,3 +1,5 @@
+#include "checkpoint/safetensors.h"
+
 #include <numeric>
 #include <random>
 
@@ -107,6 +109,17 @@ TEST_F(PlainFile, AHeaderThatLiesIsRefusedWithTheReason) {
                            "w.safetensors", words))
         << words;
   }
+}
+
+TEST_F(PlainFile, AnEndlessHeaderIsRefusedWhereItPassesALimit) {
+  std::string tensors = "{";
+  for (size_t i = 0; i <= kMostTensors; ++i) {
+    tensors += fmt::format(R"("{}":{{"dtype":"F32","shape":[0],"data_offsets":[0,0]}},)", i);
+  }
+  EXPECT_TRUE(IsBadInput(OpenBytes(SafetensorsFile(tensors, "")), "more than 262144 tensors"));
+  std::string keys = R"({"__metadata__":{)";
+  for (size_t i = 0; i < 6 * kMostTensors; ++i) keys += R"("":"",)";
+  EXPECT_TRUE(IsBadInput(OpenBytes(SafetensorsFile(keys, "")), "more keys than"));
 }
 
 TEST_F(PlainFile, ALengthThatLiesIsRefusedWithoutReadingOn) {

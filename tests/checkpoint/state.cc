@@ -27,6 +27,11 @@ State& State::Add(const std::string& name, const Shape& shape,
   return *this;
 }
 
+State& State::In(Layout layout) {
+  manifest.mutable_job()->mutable_checkpoint()->set_layout(layout);
+  return *this;
+}
+
 StatusOr<proto::Manifest> State::WriteShards(Storage& storage, const std::string& out,
                                              int64_t generation, int64_t chunks) {
   proto::Manifest written = manifest;

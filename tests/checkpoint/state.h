@@ -16,6 +16,16 @@ namespace oarlock::testing {
 
 using Values = std::map<std::string, std::vector<float>>;
 
+using Layout = proto::CheckpointPolicy::Layout;
+inline constexpr Layout kPerVariable = proto::CheckpointPolicy::PER_VARIABLE;
+inline constexpr Layout kCombined = proto::CheckpointPolicy::COMBINED;
+inline constexpr Layout kLayouts[] = {kPerVariable, kCombined};
+
+// Names a test that takes a layout.
+inline constexpr auto kLayoutName = [](const auto& info) {
+  return info.param == kCombined ? "Combined" : "PerVariable";
+};
+
 class State {
  public:
   explicit State(int64_t step) { manifest.set_step(step); }
@@ -23,6 +33,9 @@ class State {
   // A parameter whose random values depend on its name and the step.
   State& Add(const std::string& name, const Shape& shape,
              const std::vector<std::string>& slots = {});
+
+  // The layout that it is saved in.
+  State& In(Layout layout);
 
   // The manifest, with shards of at most this many chunks.
   StatusOr<proto::Manifest> WriteShards(Storage& storage, const std::string& out,
