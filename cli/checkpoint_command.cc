@@ -78,7 +78,7 @@ Command ConvertCommand() {
 Command CheckpointCommand() {
   return {
       .name = "ckpt",
-      .help = "List, show, verify, compare and convert checkpoints",
+      .help = "List, show, verify, compare, convert and import checkpoints",
       .subcommands = {
           ReportCommand("list", "List a job's checkpoints, oldest first",
                         {{"DIR", "A job's output folder"}},
@@ -100,6 +100,7 @@ Command CheckpointCommand() {
                           return checkpoint::DiffReport(storage, paths[0], paths[1]);
                         }),
           ConvertCommand(),
+          ImportPaddleCommand(),
       }};
 }
 

@@ -40,6 +40,7 @@ Command PlanCommand();
 Command EvalCommand();
 Command PredictCommand();
 Command CheckpointCommand();
+Command ImportPaddleCommand();
 Command CertsCommand();
 
 }  // namespace oarlock::cli
