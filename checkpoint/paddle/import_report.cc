@@ -18,7 +18,7 @@ std::string Section(std::string_view heading, const Remarks& remarks) {
   for (const auto& [name, remark] : remarks) width = std::max(width, name.size());
   std::string text = fmt::format("\n{}\n", heading);
   for (const auto& [name, remark] : remarks) {
-    const std::string line = name + std::string(width - name.size() + 2, ' ') + remark;
+    const std::string line = fmt::format("{}{:{}}{}", name, "", width - name.size() + 2, remark);
     const bool plain =
         std::ranges::all_of(line, [](unsigned char letter) { return letter >= ' '; });
     text += "  " + (plain ? line : absl::Utf8SafeCHexEscape(line)) + "\n";

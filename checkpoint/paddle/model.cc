@@ -133,9 +133,9 @@ StatusOr<Model> ReadModel(Storage& storage, const ModelFiles& files) {
     RETURN_IF_ERROR(WithContext(
         ReadCombined(*file, files.params, model),
         fmt::format("{}: cannot be read with the program {}", files.params, files.program)));
-    // Other files may well be other models', but a user would expect these to come along.
     for (const std::string& name : files.others) {
-      if (IsPickle(name)) model.left_out.emplace(name, "a pickle, which cannot be imported yet");
+      model.left_out.emplace(name, IsPickle(name) ? "a pickle, which cannot be imported yet"
+                                                  : "neither the program nor its combined file");
     }
     return model;
   }

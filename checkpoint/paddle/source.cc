@@ -52,7 +52,7 @@ StatusOr<std::string> FindProgram(Storage& storage, const ModelFiles& files) {
 StatusOr<std::string> FindCombined(Storage& storage, const ModelFiles& files) {
   std::vector<std::string> paths = Matching(storage, files, IsCombined);
   if (!files.program.empty()) {
-    const std::string own = Path(files.program).replace_extension(".pdiparams");
+    std::string own = Path(files.program).replace_extension(".pdiparams");
     if (storage.Find(own) == Storage::Entry::kFile) return own;
     std::erase_if(paths, [](const std::string& path) { return path.ends_with(".pdiparams"); });
   }

@@ -93,6 +93,7 @@ TEST_F(PaddleFormatTest, APdmodelPairsOnlyWithItsOwnPdiparams) {
   EXPECT_TRUE(IsBadInput(TryOpen(), "first.pdmodel", "--params"));
   const std::string params = Write("first.pdiparams", FloatFile({1}, 1));
   EXPECT_THAT(ValuesOf(*Opened().reader, "w"), ElementsAre(1));
+  EXPECT_THAT(Opened().left_out, ElementsAre(Key("second.pdiparams")));
   const std::string second = Write("second.pdmodel", program);
   EXPECT_TRUE(IsBadInput(TryOpen(), first, second));
   for (const auto& [path, value] : {std::pair(first, 1), {params, 1}, {second, 2}}) {
