@@ -118,14 +118,16 @@ class PowerLoss : public ::testing::TestWithParam<testing::Layout> {
 INSTANTIATE_TEST_SUITE_P(Crash, PowerLoss, ::testing::ValuesIn(testing::kLayouts),
                          testing::kLayoutName);
 
-TEST_P(PowerLoss, NeverLosesASaveThatWasReportedNorShowsOneInPart) {
+TEST_P(PowerLoss, NeverLosesAReportedSaveShowsOneInPartOrRevivesAPrunedOne) {
   int64_t reported = 0;
+  int64_t pruned_before = 0;
   check_ = [&](Storage& disk) {
     int64_t newest = 0;
     for (const auto& [step, path] : Unwrap(List(disk, "out"))) {
       const auto restored = Restore(disk, path);
       ASSERT_OK(restored);
       EXPECT_EQ(*restored, SmallState(step).values);
+      EXPECT_GE(step, pruned_before);
       newest = step;
     }
     EXPECT_GE(newest, reported);
@@ -135,6 +137,8 @@ TEST_P(PowerLoss, NeverLosesASaveThatWasReportedNorShowsOneInPart) {
     reported = step;
     Cut();
     ASSERT_OK(Prune(LocalStorage(), scratch_ / "out", {1, step}));
+    pruned_before = step;
+    Cut();
   }
   EXPECT_GT(cuts_, 200);
 }
