@@ -1,6 +1,7 @@
 #include "base/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -21,6 +22,13 @@ StatusOr<Memory> AllocateHost(size_t bytes) {
     madvise(start, length - kHugePage, MADV_HUGEPAGE);
   }
   return Memory(start, [mapping, length](std::byte*) { munmap(mapping, length); });
+}
+
+void Populate(const Memory& memory, size_t bytes) {
+  const size_t page = getpagesize();
+  for (size_t offset = 0; offset < bytes; offset += page) {
+    static_cast<volatile std::byte*>(memory.get())[offset] = std::byte{0};
+  }
 }
 
 }  // namespace oarlock

@@ -16,6 +16,9 @@ using Memory = std::shared_ptr<std::byte>;
 // Zeroed and page-aligned, on huge pages where the kernel grants them. Meant for long-lived blocks.
 StatusOr<Memory> AllocateHost(size_t bytes);
 
+// Has the kernel find pages for untouched memory now, so that its first use does not wait for them.
+void Populate(const Memory& memory, size_t bytes);
+
 inline float* Floats(const Memory& memory) { return reinterpret_cast<float*>(memory.get()); }
 
 }  // namespace oarlock

@@ -36,6 +36,7 @@ Command TrainCommand();
 Command CoordinatorCommand();
 Command PserverCommand();
 Command TrainerCommand();
+Command SaveCommand();
 Command PlanCommand();
 Command EvalCommand();
 Command PredictCommand();

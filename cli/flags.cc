@@ -31,6 +31,11 @@ StatusOr<std::unique_ptr<kernels::Device>> DeviceFlag::Open() const {
                                               : DeviceChoice::kAuto);
 }
 
+Arguments SecurityArguments(rpc::GrpcOptions& options) {
+  return {{"--credentials", &options.credentials, "For TCP: a folder made by `certs`"},
+          {"--insecure", &options.insecure, "For TCP: let anyone who can connect take part"}};
+}
+
 Arguments TimeoutFlags::arguments() {
   return {{"--join-timeout", &join_seconds, "Seconds to wait for a process that is missing"},
           {"--liveness-timeout", &liveness_seconds,

@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "kernels/device.h"
 #include "proto/job.pb.h"
+#include "rpc/grpc_transport.h"
 
 namespace oarlock::cli {
 
@@ -29,6 +30,8 @@ struct DeviceFlag {
   Arguments arguments();
   StatusOr<std::unique_ptr<kernels::Device>> Open() const;
 };
+
+Arguments SecurityArguments(rpc::GrpcOptions& options);
 
 struct TimeoutFlags {
   double join_seconds = 600;

@@ -37,8 +37,8 @@ Status ForEachBatch(const Flags& flags, const proto::Job& job, const graph::Mode
   ASSIGN_OR_RETURN(const std::string given, ResolvePath(flags.checkpoint));
   ASSIGN_OR_RETURN(const auto reader, checkpoint::Open(LocalStorage(), given));
   ASSIGN_OR_RETURN(const auto restored,
-                   trainer::RestoredModel::Create(LocalStorage(), reader->path(), *device, job,
-                                                  model, fetches, dataset));
+                   trainer::RestoredModel::Create(LocalStorage(), *reader, *device, job, model,
+                                                  fetches, dataset));
   LogInfo("weights from {}; device: {}", reader->path(), device->info().description);
   for (data::Range rest = {.rows = dataset.rows()}; rest.rows > 0;) {
     RETURN_IF_ERROR(restored->inference().RunBatch(rest));

@@ -3,7 +3,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/warm_start.h"
 #include "cli/flags.h"
+#include "coordinator/resume.h"
 #include "data/timetable.h"
 #include "graph/print.h"
 #include "graph/workload.h"
@@ -18,6 +20,7 @@ using Json = nlohmann::ordered_json;
 struct Flags {
   JobFlags job;
   int pservers = 1;
+  std::string checkpoint;
   bool dot = false;
   bool json = false;
 };
@@ -68,6 +71,53 @@ Json Describe(const proto::Job& job, const graph::Workload& workload,
   return plan;
 }
 
+// A resume from the checkpoint if one is named, and otherwise the job's `init_from`.
+StatusOr<Json> DescribeRestore(const proto::Job& job, const graph::Workload& workload,
+                               const std::string& resumed) {
+  ASSIGN_OR_RETURN(const std::string path,
+                   resumed.empty() ? job.train().init_from().path() : ResolvePath(resumed));
+  ASSIGN_OR_RETURN(const auto reader, checkpoint::Open(LocalStorage(), path));
+  const std::vector<proto::Variable>& variables = workload.training.state;
+  const checkpoint::Match match = checkpoint::MatchVariables(
+      *reader, resumed.empty() ? job.train().init_from() : checkpoint::RestoreAll(), variables);
+  Json restore = {{"source", reader->path()},    {"load", Json::array()},
+                  {"initialize", Json::array()}, {"skip", match.unused},
+                  {"lack", match.lacking},       {"problems", match.problems}};
+  for (size_t i = 0; i < variables.size(); ++i) {
+    const proto::Origin& origin = match.origins[i];
+    if (!origin.tensor().empty()) {
+      restore["load"].push_back({{"variable", variables[i].name()},
+                                 {"tensor", origin.tensor()},
+                                 {"transposed", origin.transposed()},
+                                 {"slots", origin.slots()}});
+    } else if (std::ranges::count(match.lacking, variables[i].name()) == 0) {
+      restore["initialize"].push_back(variables[i].name());
+    }
+  }
+  if (!resumed.empty() && reader->manifest() != nullptr && reader->manifest()->has_job()) {
+    const coordinator::Changes changes = coordinator::Compare(
+        *reader->manifest(), job, workload.training_data->identity(), variables);
+    for (const std::string& refused : changes.refused) restore["problems"].push_back(refused);
+    restore["changes"] = changes.allowed;
+  }
+  return restore;
+}
+
+void PrintRestore(const Json& restore) {
+  const auto text = [](const Json& value) { return value.get<std::string>(); };
+  fmt::print("\nRestore from {}\n", text(restore["source"]));
+  for (const Json& load : restore["load"]) {
+    fmt::print("  {:10}  {}{}{}{}\n", "load", text(load["variable"]),
+               load["tensor"] == load["variable"] ? "" : " from " + text(load["tensor"]),
+               load["transposed"] ? ", transposed" : "", load["slots"] ? ", with its slots" : "");
+  }
+  for (const char* list : {"initialize", "skip", "lack", "changes", "problems"}) {
+    for (const Json& entry : restore.value(list, Json::array())) {
+      fmt::print("  {:10}  {}\n", list, text(entry));
+    }
+  }
+}
+
 void Print(const Json& plan) {
   const auto text = [](const Json& value) { return value.get<std::string>(); };
   const auto shape = [](const Json& row) { return ShapeText(row["shape"].get<Shape>()); };
@@ -98,6 +148,7 @@ void Print(const Json& plan) {
   }
   fmt::print("\nSharded graph\n");
   for (const Json& op : plan["ops"]) fmt::print("  {}\n", text(op));
+  if (plan.contains("restore")) PrintRestore(plan["restore"]);
 }
 
 StatusOr<int> Plan(const Flags& flags) {
@@ -109,23 +160,34 @@ StatusOr<int> Plan(const Flags& flags) {
       trainer::ShardProgram(training.program, placement, training.contributions);
   if (flags.dot) {
     fmt::print("{}", graph::DotText(sharded));
-  } else if (const Json plan = Describe(job, workload, placement, sharded); flags.json) {
+    return 0;
+  }
+  Json plan = Describe(job, workload, placement, sharded);
+  const bool restores = !flags.checkpoint.empty() || job.train().has_init_from();
+  if (restores) {
+    ASSIGN_OR_RETURN(plan["restore"], DescribeRestore(job, workload, flags.checkpoint));
+  }
+  if (flags.json) {
     fmt::print("{}\n", plan.dump(2));
   } else {
     Print(plan);
   }
-  return 0;
+  if (!restores || plan["restore"]["problems"].empty()) return 0;
+  return BadInput("{}: the restore would be refused, for the problems listed", job.location());
 }
 
 }  // namespace
 
 Command PlanCommand() {
   auto flags = std::make_shared<Flags>();
-  return {"plan", "Check a job, and show its layers, placement and sharded graph",
-          flags->job.arguments() + Arguments{{"--pservers", &flags->pservers, "Place on so many"},
-                                             {"--dot", &flags->dot, "Print the graph for Graphviz"},
-                                             {"--json", &flags->json, "Print JSON"}},
-          [flags] { return Plan(*flags); }};
+  return {
+      "plan", "Check a job, and show its layers, placement, sharded graph and restore",
+      flags->job.arguments() + Arguments{{"--pservers", &flags->pservers, "Place on so many"},
+                                         {"--checkpoint", &flags->checkpoint,
+                                          "Report on a resume from this, rather than on init_from"},
+                                         {"--dot", &flags->dot, "Print the graph for Graphviz"},
+                                         {"--json", &flags->json, "Print JSON"}},
+      [flags] { return Plan(*flags); }};
 }
 
 }  // namespace oarlock::cli

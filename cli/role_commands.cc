@@ -17,12 +17,7 @@ struct NetworkFlags {
   rpc::GrpcOptions grpc;
   TimeoutFlags timeouts;
 
-  Arguments arguments() {
-    return Arguments{
-               {"--credentials", &grpc.credentials, "For TCP: a folder made by `certs`"},
-               {"--insecure", &grpc.insecure, "For TCP: let anyone who can connect take part"}} +
-           timeouts.arguments();
-  }
+  Arguments arguments() { return SecurityArguments(grpc) + timeouts.arguments(); }
 
   // `address` is the first that the process will use.
   StatusOr<std::unique_ptr<launch::Process>> Start(const std::string& address) {
@@ -53,6 +48,21 @@ std::string AdvertisedAddress(const std::string& bound, const std::string& wante
   }
   const bool everywhere = bound.starts_with("[::]:") || bound.starts_with("0.0.0.0:");
   return everywhere ? launch::HostName() + port : bound;
+}
+
+StatusOr<proto::RunRecord::Contact> ContactOf(const std::string& bound,
+                                              const rpc::GrpcOptions& options) {
+  proto::RunRecord::Contact contact;
+  contact.set_address(AdvertisedAddress(bound, ""));
+  if (bound.starts_with("unix:")) {
+    ASSIGN_OR_RETURN(const std::string path, ResolvePath(bound.substr(bound.find(':') + 1)));
+    contact.set_address("unix:" + path);
+  }
+  if (!options.credentials.empty()) {
+    ASSIGN_OR_RETURN(*contact.mutable_credentials(), ResolvePath(options.credentials));
+  }
+  contact.set_insecure(options.insecure);
+  return contact;
 }
 
 }  // namespace
@@ -86,6 +96,7 @@ Command CoordinatorCommand() {
               AlsoLogTo(folder + "/logs/coordinator.log");
               if (!address.starts_with("unix:")) LogInfo("listening at {}", address);
             }
+            ASSIGN_OR_RETURN(flags->options.contact, ContactOf(address, flags->network.grpc));
             flags->options.terminal = telemetry::ErrorStreamIsTerminal();
             coordinator::Coordinator role(process->environment(), std::move(run), flags->options);
             return launch::Process::Run(role);

@@ -4,9 +4,9 @@
 #include <set>
 
 #include "base/log.h"
-#include "base/random.h"
 #include "base/version.h"
-#include "coordinator/recovery.h"
+#include "checkpoint/layout.h"
+#include "coordinator/orders.h"
 #include "kernels/optimizer.h"
 #include "pserver/placement.h"
 
@@ -18,22 +18,8 @@ constexpr absl::Duration kReminderInterval = absl::Seconds(10);
 constexpr int kMostLinksLost = 3;
 constexpr absl::Duration kGraceWhenFinished = absl::Seconds(3);
 
-uint64_t Fingerprint(const Run& run, const proto::Placement& placement) {
-  return StreamKey(0, run.job.SerializeAsString() + run.data.SerializeAsString() +
-                          placement.SerializeAsString()) |
-         1;  // Zero stands for no state.
-}
-
 std::string Count(size_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-proto::Envelope OutcomeOf(const rpc::Ending& ending) {
-  proto::Envelope order;
-  order.mutable_outcome()->set_code(static_cast<int>(ending.status.code()));
-  order.mutable_outcome()->set_message(MessageOf(ending.status));
-  order.mutable_outcome()->set_signal(ending.signal);
-  return order;
 }
 
 }  // namespace
@@ -44,8 +30,9 @@ Coordinator::Coordinator(rpc::Environment environment, Run run, const Options& o
       options_(options),
       timetable_(run_.timetable()),
       placement_(pserver::Place(run_.variables, options.pservers)),
-      fingerprint_(Fingerprint(run_, placement_)),
       saver_(environment_, run_, options.pservers),
+      files_(environment_.transport, environment_.storage,
+             {run_.record.id(), checkpoint::CheckpointsFolder(run_.folder), run_.start.path}),
       recorder_(environment_.storage, {.folder = run_.folder,
                                        .log_every = run_.job.train().log_every(),
                                        .last_step = timetable_.last_step(),
@@ -67,25 +54,32 @@ Coordinator::Coordinator(rpc::Environment environment, Run run, const Options& o
 void Coordinator::Signal(int number) { Stop({.signal = number}); }
 
 // A generation with no trainers brings the pservers to one step, whatever the trainers are doing.
-void Coordinator::Stop(rpc::Ending ending) {
+void Coordinator::Stop(rpc::Ending ending, bool save) {
   if (stopping_) return;
   stopping_ = std::move(ending);
-  if (started_) LogInfo("stopping: saving first");
+  saves_on_stop_ = save;
+  if (started_ && save) LogInfo("stopping: saving first");
   Regather();
 }
 
 Status Coordinator::OnMessage(rpc::LinkId link, rpc::Message message) {
-  const proto::Envelope& report = message.header;
-  const Member* member = roster_.Find(link);
-  if (member == nullptr) {
-    if (report.has_join()) OnJoin({link, report.join()});
-    return OkStatus();
-  }
+  if (const Member* member = roster_.Find(link)) return OnReport(*member, message.header);
+  if (message.header.has_join()) OnJoin({link, message.header.join()});
+  if (message.header.has_file_request()) files_.OnRequest(link, message);
+  if (message.header.has_save_request()) OnSaveRequest(link, message.header.save_request());
+  return OkStatus();
+}
+
+Status Coordinator::OnReport(const Member& member, const proto::Envelope& report) {
   if (report.has_outcome()) {
     const bool bad_input =
         report.outcome().code() == static_cast<int>(StatusCode::kInvalidArgument);
-    return Error(bad_input ? StatusCode::kInvalidArgument : StatusCode::kAborted, "{} (from {})",
-                 report.outcome().message(), member->Name());
+    const Status error = Error(bad_input ? StatusCode::kInvalidArgument : StatusCode::kAborted,
+                               "{} (from {})", report.outcome().message(), member.Name());
+    if (!member.is_trainer()) return error;
+    // Saves in flight may end. A new one, of weights that are about to overflow, would only push a
+    // better one out.
+    Stop({error}, /*save=*/false);
   }
   if (report.has_stop_request()) Signal(std::clamp(report.stop_request().signal(), 1, 64));
   // A step that was committed is worth recording, whatever has happened since.
@@ -93,20 +87,34 @@ Status Coordinator::OnMessage(rpc::LinkId link, rpc::Message message) {
     links_lost_ = 0;
     return recorder_.AddSteps(report.progress().steps());
   }
-  if (report.generation() != run_.record.generation()) return OkStatus();
-
-  if (phase_ == Phase::kFencing ? report.has_fenced()
-                                : phase_ == Phase::kLoading && report.has_loaded()) {
-    answers_[link] = report.fenced();
-    if (answers_.size() < pservers_.size()) return OkStatus();
-    if (phase_ == Phase::kFencing) return Load();
-    Start();
+  if (report.has_saved()) saver_.OnSaved(member.link, report.saved());
+  if (report.generation() != run_.record.generation() || phase_ == Phase::kGathering)
+    return OkStatus();
+  if (report.has_link_lost()) return OnLinkLost(member, report.link_lost().reason());
+  if (report.has_evaluation()) return OnEvaluation(report.evaluation());
+  if (phase_ == Phase::kFencing ? !report.has_fenced()
+                                : phase_ != Phase::kLoading || !report.has_loaded()) {
+    return OkStatus();
   }
-  if (report.has_saved()) RETURN_IF_ERROR(saver_.OnSaved(link, report.saved()));
-  if (phase_ != Phase::kRunning) return OkStatus();
-  if (report.has_link_lost()) return OnLinkLost(*member, report.link_lost().reason());
-  if (report.has_evaluation()) RETURN_IF_ERROR(OnEvaluation(report.evaluation()));
-  return FinishIfDone();
+  if (const std::string& damage = report.loaded().damage(); !damage.empty()) {
+    RETURN_IF_ERROR(FallBack(environment_.storage, run_, damage));
+    Regather();
+    return OkStatus();
+  }
+  answers_[member.link] = report.fenced();
+  if (phase_ == Phase::kLoading && answers_.size() == pservers_.size()) Start();
+  return OkStatus();
+}
+
+void Coordinator::OnSaveRequest(rpc::LinkId caller, const proto::SaveRequest& request) {
+  Status refusal;
+  if (!request.run_id().empty() && request.run_id() != run_.record.id()) {
+    refusal = absl::NotFoundError("another job has its address now");
+  } else if (!started_ && !inherited_) {
+    refusal = absl::FailedPreconditionError("the job has not started to train");
+  }
+  if (refusal.ok()) return saver_.OnRequest(caller);
+  environment_.transport.Send(caller, {rpc::OutcomeOf({refusal})});
 }
 
 void Coordinator::OnJoin(Member member) {
@@ -121,7 +129,7 @@ void Coordinator::OnJoin(Member member) {
   if (!refusal.ok()) {
     refusal = WithContext(refusal, "refused " + member.Name());
     LogWarning("{}", MessageOf(refusal));
-    Send(member, OutcomeOf({refusal}));
+    Send(member, rpc::OutcomeOf({refusal}));
     return environment_.transport.Close(member.link);
   }
   proto::Envelope welcome;
@@ -138,6 +146,7 @@ void Coordinator::OnJoin(Member member) {
 
 Status Coordinator::OnClosed(rpc::LinkId link, const Status& reason) {
   const Member* member = roster_.Find(link);
+  files_.OnClosed(link);
   if (member == nullptr) return OkStatus();
   const bool was_needed =
       member->is_trainer() ? !stopping_ : std::ranges::count(pservers_, link, &Member::link) > 0;
@@ -148,14 +157,14 @@ Status Coordinator::OnClosed(rpc::LinkId link, const Status& reason) {
     Regather();
   }
   roster_.Remove(link);
+  if (was_needed && ran_ && roster_.Trainers().empty()) saver_.SaveSoon();
   return OkStatus();
 }
 
-Status Coordinator::OnLinkLost(const Member& trainer, const std::string& reason) {
-  if (stopping_) return OkStatus();
+Status Coordinator::OnLinkLost(const Member& member, const std::string& reason) {
   if (++links_lost_ > kMostLinksLost) {
-    return Error(StatusCode::kUnavailable, "{} cannot keep a link to {}; check its --advertise",
-                 trainer.Name(), reason);
+    return Error(StatusCode::kUnavailable, "{} cannot keep a link to {}{}", member.Name(), reason,
+                 member.is_trainer() ? "; check that pserver's --advertise" : "");
   }
   Regather();
   return OkStatus();
@@ -167,14 +176,18 @@ void Coordinator::Regather() {
 }
 
 StatusOr<bool> Coordinator::Work() {
-  if (phase_ == Phase::kGathering) {
-    RETURN_IF_ERROR(Gather());
-  } else if (phase_ == Phase::kRunning && !stopping_ && saver_.TakeDue()) {
-    // One Ready that asks for it makes every pserver save.
-    proto::Envelope order;
-    order.mutable_save();
-    Send(pservers_[0], std::move(order));
+  RETURN_IF_ERROR(saver_.status());
+  for (const std::string& damage : std::exchange(run_.damage, {})) {
+    LogWarning("falling back to an older checkpoint: {}", damage);
   }
+  if (phase_ == Phase::kRunning && !stopping_ && saver_.due()) {
+    // One Ready that asks for it makes every pserver save.
+    Send(pservers_[0], &proto::Envelope::mutable_save, saver_.Order());
+  }
+  if (saver_.busy()) return false;
+  if (phase_ == Phase::kGathering) RETURN_IF_ERROR(Gather());
+  if (phase_ == Phase::kFencing && answers_.size() == pservers_.size()) Load();
+  if (phase_ == Phase::kRunning) RETURN_IF_ERROR(FinishIfDone());
   return false;
 }
 
@@ -187,11 +200,12 @@ Status Coordinator::Gather() {
     return OkStatus();
   }
   if (stopping_ && (!missing.empty() || !(started_ || inherited_))) {
-    if (started_) LogWarning("cannot save without {}", missing);
+    if (started_ && saves_on_stop_) LogWarning("cannot save without {}", missing);
     Dismiss(*stopping_);
     return OkStatus();
   }
-  if (missing.empty()) return Fence();
+  const bool can_save = (ran_ || inherited_) && roster_.Pservers().size() >= options_.pservers;
+  if (missing.empty() || (can_save && saver_.due())) return Fence();
   if (now - gathering_since_ >= environment_.patience) {
     Stop({Error(StatusCode::kDeadlineExceeded, "gave up after {} of waiting for {}",
                 absl::FormatDuration(environment_.patience), missing)});
@@ -216,11 +230,12 @@ std::string Coordinator::Missing() const {
 }
 
 Status Coordinator::Fence() {
-  if (!stopping_) SettleArithmetic();
+  if (!stopping_ && !roster_.Trainers().empty()) SettleArithmetic();
   proto::RunRecord& record = run_.record;
   if (!started_ && inherited_) record.set_restarts(record.restarts() + 1);
   record.set_generation(record.generation() + 1);
   record.clear_finished_step();
+  *record.mutable_contact() = options_.contact;
   // A successor must never use this number again, so it is durable before anyone hears of it.
   RETURN_IF_ERROR(WriteRecord(environment_.storage, run_));
 
@@ -266,83 +281,50 @@ void Coordinator::SettleArithmetic() {
   for (const std::string& device : devices) LogInfo("device: {}", device);
 }
 
-Status Coordinator::Load() {
+void Coordinator::Load() {
   std::vector<proto::Fenced> states;
+  states.reserve(pservers_.size());
   for (const Member& pserver : pservers_) states.push_back(answers_[pserver.link]);
-  const std::optional<Agreement> agreement = Reconcile(states, fingerprint_);
-  const bool rolled_back = !agreement && (loaded_ || inherited_);
-
-  proto::Envelope order;
-  proto::Load& load = *order.mutable_load();
+  const std::optional<Agreement> agreement = Reconcile(states, Fingerprint(run_, placement_));
+  // With no agreement they hold nothing that a checkpoint does not.
+  if (stopping_ && !(agreement && saves_on_stop_)) return Dismiss(*stopping_);
   if (agreement) {
     std::ranges::sort(pservers_, {},
                       [&](const Member& each) { return answers_[each.link].index(); });
-    step_ = agreement->step;
-    *load.mutable_catch_up() = agreement->catch_up;
-  } else if (stopping_) {
-    Dismiss(*stopping_);  // They hold nothing that a checkpoint does not.
-    return OkStatus();
-  } else {
-    *load.mutable_placement() = placement_;
-    step_ = run_.checkpoint ? run_.checkpoint->step : 0;
-    if (run_.checkpoint) {
-      load.set_checkpoint(run_.checkpoint->path);
-      LogInfo("{} step {}, from {}", rolled_back ? "going back to" : "resuming at", step_,
-              load.checkpoint());
-    } else {
-      load.set_init_from(run_.job.train().init_from());
-      if (rolled_back) LogInfo("going back to step 0: there is no checkpoint yet");
-      if (!load.init_from().empty()) LogInfo("weights from {}", load.init_from());
-    }
   }
-  load.set_step(step_);
-  load.set_fingerprint(fingerprint_);
-  load.set_micro_batches(run_.record.arithmetic().micro_batches());
-  load.set_seed(run_.job.seed());
-  load.set_total_steps(timetable_.last_step());
-  load.set_clipping(run_.job.optimizer().clip_norm() > 0);
-  load.set_output_folder(run_.folder);
-  for (size_t index = 0; index < pservers_.size(); ++index) {
-    load.set_index(static_cast<int>(index));
-    load.set_threads(ShareOfCpus(pservers_[index], pservers_));
-    Send(pservers_[index], order);
+  std::vector<proto::Load> loads =
+      MakeLoads(run_, placement_, pservers_, agreement, environment_.host);
+  step_ = loads[0].step();
+  const std::string& source = loads[0].source();
+  if (!agreement && (ran_ || inherited_)) {
+    LogInfo("going back to step {}{}{}", step_, source.empty() ? "" : ", from ", source);
+    saver_.SaveSoon();
+  } else if (!source.empty()) {
+    LogInfo("{} at step {}, from {}", run_.checkpoint ? "resuming" : "starting", step_, source);
   }
-  saver_.StartGeneration(step_, rolled_back);
+  const auto save = saver_.StartGeneration(step_, !stopping_ && !roster_.Trainers().empty());
+  for (size_t index = 0; index < loads.size(); ++index) {
+    if (save) *loads[index].mutable_save() = *save;
+    Send(pservers_[index], &proto::Envelope::mutable_load, loads[index]);
+  }
   answers_.clear();
   phase_ = Phase::kLoading;
-  loaded_ = true;
-  return OkStatus();
 }
 
 void Coordinator::Start() {
-  phase_ = Phase::kRunning;
-  if ((stopping_ || timetable_.EndsAt(step_)) && !saver_.HasSaved(step_)) {
-    proto::Envelope order;
-    order.mutable_save()->set_now(true);
-    for (const Member& pserver : pservers_) Send(pserver, order);
+  const std::vector<Member> trainers = stopping_ ? std::vector<Member>() : roster_.Trainers();
+  // With no trainer yet, the wait for one goes on once this generation has its save on the way.
+  phase_ = trainers.empty() && !stopping_ ? Phase::kGathering : Phase::kRunning;
+  ran_ = true;
+  const std::vector<proto::Assign> assigns =
+      MakeAssigns(run_, placement_, pservers_, static_cast<int>(trainers.size()), step_,
+                  evaluated_step_ != step_ && timetable_.EvaluatesAt(step_));
+  for (size_t index = 0; index < assigns.size(); ++index) {
+    Send(trainers[index], &proto::Envelope::mutable_assign, assigns[index]);
   }
-  if (stopping_) return;
-
-  proto::Envelope order;
-  proto::Assign& assign = *order.mutable_assign();
-  *assign.mutable_job() = run_.job;
-  *assign.mutable_data() = run_.data;
-  *assign.mutable_placement() = placement_;
-  *assign.mutable_arithmetic() = run_.record.arithmetic();
-  for (const Member& pserver : pservers_) assign.add_pservers(pserver.join.address());
-  assign.set_step(step_);
-  assign.set_evaluate_first(evaluated_step_ != step_ && timetable_.EvaluatesAt(step_));
-  const std::vector<Member> trainers = roster_.Trainers();
-  const int parts = assign.arithmetic().micro_batches();
-  const int working = std::min(static_cast<int>(trainers.size()), parts);
-  for (int index = 0; index < trainers.size(); ++index) {
-    assign.set_first_part(parts * std::min(index, working) / working);
-    assign.set_end_part(parts * std::min(index + 1, working) / working);
-    Send(trainers[index], order);
-  }
-  if (working < trainers.size()) {
-    LogInfo("{} standing by: train.micro_batches is {}",
-            Count(trainers.size() - working, "trainer"), parts);
+  if (const size_t parts = run_.record.arithmetic().micro_batches(); parts < trainers.size()) {
+    LogInfo("{} standing by: train.micro_batches is {}", Count(trainers.size() - parts, "trainer"),
+            parts);
   }
 }
 
@@ -354,23 +336,29 @@ Status Coordinator::OnEvaluation(const proto::Evaluation& evaluation) {
   for (const auto& [part, sums] : parts) telemetry::Merge(sums, total);
   evaluations_.erase(evaluation.step());
   evaluated_step_ = evaluation.step();
-  return recorder_.AddEvaluation(evaluated_step_, telemetry::Summarize(run_.job, total));
+  const telemetry::Metrics metrics = telemetry::Summarize(run_.job, total);
+  RETURN_IF_ERROR(recorder_.AddEvaluation(evaluated_step_, metrics));
+  return saver_.OnEvaluated(evaluated_step_, metrics);
 }
 
 Status Coordinator::FinishIfDone() {
   const bool finished = timetable_.EndsAt(evaluated_step_) && saver_.HasSaved(evaluated_step_);
   if (!finished && !(stopping_ && saver_.HasSaved(step_))) return OkStatus();
   const int64_t step = run_.checkpoint->step;
-  RETURN_IF_ERROR(recorder_.WriteSummary({.step = step,
-                                          .examples = timetable_.batching().ExamplesBefore(step),
-                                          .restarts = run_.record.restarts(),
-                                          .finished = finished}));
+  RETURN_IF_ERROR(recorder_.WriteSummary(
+      {.step = step,
+       .examples = timetable_.batching().ExamplesBefore(step),
+       .restarts = run_.record.restarts(),
+       .finished = finished,
+       .best_step =
+           run_.record.has_best() ? std::optional(run_.record.best().step()) : std::nullopt}));
   if (finished) {
     run_.record.set_finished_step(step);
     RETURN_IF_ERROR(WriteRecord(environment_.storage, run_));
   } else {
     LogInfo("stopped at step {}; the same command resumes", step);
   }
+  saver_.AnswerCallers();
   Dismiss(finished ? rpc::Ending() : *stopping_);
   return OkStatus();
 }
@@ -386,7 +374,9 @@ void Coordinator::Send(const Member& member, proto::Envelope order) {
 }
 
 void Coordinator::Dismiss(const rpc::Ending& ending) {
-  for (const Member& member : roster_.members()) Send(member, OutcomeOf(ending));
+  for (const Member& member : roster_.members()) Send(member, rpc::OutcomeOf(ending));
+  saver_.AnswerCallers(Error(StatusCode::kAborted, "the job ended first{}{}",
+                             ending.status.ok() ? "" : ": ", MessageOf(ending.status)));
   End(ending);
 }
 

@@ -9,6 +9,7 @@
 #include "coordinator/roster.h"
 #include "coordinator/run.h"
 #include "coordinator/saver.h"
+#include "rpc/remote_storage.h"
 #include "rpc/role.h"
 #include "telemetry/recorder.h"
 
@@ -20,6 +21,7 @@ struct Options {
   int pservers = 1;
   // Standard error is a terminal.
   bool terminal = false;
+  proto::RunRecord::Contact contact;
 };
 
 // The coordinator process. It is not on the path of a step: it starts a generation at each change
@@ -40,10 +42,13 @@ class Coordinator final : public rpc::Role {
   StatusOr<bool> Work() override;
   void Fail(const Status& error) override;
 
+  Status OnReport(const Member& member, const proto::Envelope& report);
+  void OnSaveRequest(rpc::LinkId caller, const proto::SaveRequest& request);
+
   // Membership.
   void OnJoin(Member member);
-  Status OnLinkLost(const Member& trainer, const std::string& reason);
-  void Stop(rpc::Ending ending);
+  Status OnLinkLost(const Member& member, const std::string& reason);
+  void Stop(rpc::Ending ending, bool save = true);
   void Regather();
   Status Gather();
   std::string Missing() const;
@@ -51,34 +56,41 @@ class Coordinator final : public rpc::Role {
   // A generation, in order.
   Status Fence();
   void SettleArithmetic();
-  Status Load();
+  void Load();
   void Start();
   Status OnEvaluation(const proto::Evaluation& evaluation);
   Status FinishIfDone();
 
   void Send(const Member& member, proto::Envelope order);
+  template <typename Body>
+  void Send(const Member& member, Body* (proto::Envelope::*field)(), const Body& body) {
+    proto::Envelope order;
+    *(order.*field)() = body;
+    Send(member, std::move(order));
+  }
   void Dismiss(const rpc::Ending& ending);
 
   Run run_;
   const Options options_;
   const data::Timetable timetable_;
   const proto::Placement placement_;
-  const uint64_t fingerprint_;
   Roster roster_;
   Saver saver_;
+  rpc::FileService files_;
   telemetry::Recorder recorder_;
 
   Phase phase_ = Phase::kGathering;
-  // Whether this process has started a generation, whether it has loaded one, and whether its
+  // Whether this process has started a generation, whether one has run, and whether its
   // members had served a coordinator before it.
   bool started_ = false;
-  bool loaded_ = false;
+  bool ran_ = false;
   bool inherited_ = false;
   absl::Time gathering_since_;
   absl::Time last_reminder_;
   int links_lost_ = 0;
-  // How the job is to end, unfinished, once it has saved.
+  // How the job is to end, unfinished, once its saves have.
   std::optional<rpc::Ending> stopping_;
+  bool saves_on_stop_ = true;
   bool bits_comparable_ = true;
 
   // The generation's pservers, by index once they are loaded, and their answers in this phase.

@@ -3,58 +3,78 @@
 #include <absl/strings/str_join.h>
 #include <google/protobuf/util/json_util.h>
 
+#include <algorithm>
+#include <limits>
 #include <random>
+#include <ranges>
 
-#include "checkpoint/reader.h"
+#include "checkpoint/warm_start.h"
 #include "coordinator/resume.h"
 #include "graph/workload.h"
 
 namespace oarlock::coordinator {
 namespace {
 
-std::string RecordPath(const Run& run) { return run.folder + "/run.json"; }
-
-Status ReadRecord(Storage& storage, Run& run) {
-  constexpr int64_t kMostBytes = 1 << 16;
-  const StatusOr<std::string> text = storage.ReadAll(RecordPath(run), kMostBytes);
-  if (absl::IsNotFound(text.status())) {
-    std::random_device random;
-    run.record.set_id(fmt::format("{:08x}{:08x}", random(), random()));
-    return OkStatus();
+Status MatchStart(Storage& storage, Run& run) {
+  const proto::InitFrom& rules = run.job.train().init_from();
+  ASSIGN_OR_RETURN(const auto reader, checkpoint::Open(storage, rules.path()));
+  const checkpoint::Match match = checkpoint::MatchVariables(*reader, rules, run.variables);
+  RETURN_IF_ERROR(match.status());
+  run.start = {reader->path(), match.origins};
+  for (size_t i = 0; i < run.variables.size(); ++i) {
+    run.variables[i].set_slot_age(match.origins[i].slot_age());
   }
-  RETURN_IF_ERROR(text.status());
-  if (google::protobuf::util::JsonStringToMessage(*text, &run.record).ok()) return OkStatus();
-  return BadInput("{}: is damaged, or is not Oarlock's; once the job is stopped it may be deleted",
-                  RecordPath(run));
+  return OkStatus();
 }
 
-Status CheckStart(Storage& storage, const Run& run) {
-  const proto::Train& train = run.job.train();
-  if (train.init_from().empty()) return OkStatus();
-  const auto reader = checkpoint::Open(storage, train.init_from());
-  const Status status =
-      reader.ok() ? checkpoint::CheckHolds(**reader, {run.variables.begin(), run.variables.end()},
-                                           checkpoint::Wanted::kValues)
-                  : reader.status();
-  if (status.ok()) return status;
-  return BadInput("{}: train.init_from: {}", train.location(), MessageOf(status));
-}
-
-Status CheckResume(Storage& storage, const checkpoint::Listed& newest, Run& run) {
-  ASSIGN_OR_RETURN(const auto reader, checkpoint::Open(storage, newest.path));
+Status Resume(Storage& storage, const checkpoint::Listed& listed, Run& run) {
+  ASSIGN_OR_RETURN(const auto reader, checkpoint::Open(storage, listed.path));
+  if (reader->manifest() == nullptr || reader->manifest()->step() != listed.step) {
+    return Error(StatusCode::kDataLoss, "{}: is not a checkpoint of step {}", listed.path,
+                 listed.step);
+  }
   const proto::Manifest& manifest = *reader->manifest();
   const Changes changes = Compare(manifest, run.job, run.data, run.variables);
   if (!changes.refused.empty()) {
     return BadInput(
         "{}: cannot resume from {}: {}. Undo that, or choose another --out (train.init_from "
         "carries weights over)",
-        run.job.location(), newest.path, absl::StrJoin(changes.refused, "; "));
+        run.job.location(), listed.path, absl::StrJoin(changes.refused, "; "));
   }
+  RETURN_IF_ERROR(
+      checkpoint::MatchVariables(*reader, checkpoint::RestoreAll(), run.variables).status());
+  std::map<std::string, int64_t> ages;
+  for (const proto::Variable& saved : manifest.variables()) ages[saved.name()] = saved.slot_age();
+  for (proto::Variable& variable : run.variables) variable.set_slot_age(ages[variable.name()]);
   run.changes = changes.allowed;
-  run.checkpoint = {newest.step, newest.path, manifest.arithmetic()};
-  run.finished = run.timetable().EndsAt(newest.step) && run.record.has_finished_step() &&
-                 run.record.finished_step() == newest.step &&
-                 storage.Find(run.folder + "/summary.json") == Storage::Entry::kFile;
+  run.checkpoint = {listed.step, listed.path, manifest.arithmetic()};
+  return OkStatus();
+}
+
+// From the newest checkpoint before `limit` whose manifest is whole.
+Status ResumeBefore(Storage& storage, int64_t limit, Run& run) {
+  ASSIGN_OR_RETURN(const auto checkpoints, checkpoint::List(storage, run.folder));
+  run.checkpoint.reset();
+  for (const checkpoint::Listed& listed : std::views::reverse(checkpoints)) {
+    if (listed.step >= limit) continue;
+    const Status status = Resume(storage, listed, run);
+    if (status.ok()) break;
+    if (!absl::IsDataLoss(status)) return status;
+    run.damage.push_back(MessageOf(status));
+  }
+  if (!run.checkpoint && !run.damage.empty()) {
+    return Error(
+        StatusCode::kDataLoss,
+        "{}; there is no older checkpoint to fall back to. To start again, choose another --out",
+        run.damage.back());
+  }
+  // A best checkpoint that is gone, or damaged, must not keep others from taking its place.
+  const proto::RunRecord::Best& best = run.record.best();
+  if (best.metric() != run.job.checkpoint().keep_best() || !run.checkpoint ||
+      best.step() > run.checkpoint->step ||
+      std::ranges::count(checkpoints, best.step(), &checkpoint::Listed::step) == 0) {
+    run.record.clear_best();
+  }
   return OkStatus();
 }
 
@@ -82,19 +102,60 @@ StatusOr<Run> OpenRun(Storage& storage, proto::Job job, const std::string& folde
   if (!lock.ok()) return BadInput("cannot use the output folder: {}", MessageOf(lock.status()));
   run.lock = *std::move(lock);
 
-  RETURN_IF_ERROR(ReadRecord(storage, run));
-  ASSIGN_OR_RETURN(const auto checkpoints, checkpoint::List(storage, folder));
-  RETURN_IF_ERROR(checkpoints.empty() ? CheckStart(storage, run)
-                                      : CheckResume(storage, checkpoints.back(), run));
+  if (const auto record = ReadRecord(storage, folder); absl::IsNotFound(record.status())) {
+    std::random_device random;
+    run.record.set_id(fmt::format("{:08x}{:08x}", random(), random()));
+  } else {
+    ASSIGN_OR_RETURN(run.record, record);
+  }
+  RETURN_IF_ERROR(ResumeBefore(storage, std::numeric_limits<int64_t>::max(), run));
+  if (run.checkpoint) {
+    run.finished = run.timetable().EndsAt(run.checkpoint->step) && run.record.has_finished_step() &&
+                   run.record.finished_step() == run.checkpoint->step &&
+                   storage.Find(folder + "/summary.json") == Storage::Entry::kFile;
+  } else if (run.job.train().has_init_from()) {
+    if (const Status status = MatchStart(storage, run); !status.ok()) {
+      return BadInput("{}: init_from: {}", run.job.train().init_from().location(),
+                      MessageOf(status));
+    }
+  }
   return run;
 }
 
-Status WriteRecord(Storage& storage, const Run& run) {
+Status FallBack(Storage& storage, Run& run, const std::string& damage) {
+  if (!run.checkpoint) {
+    return BadInput("{}: init_from: {}", run.job.train().init_from().location(), damage);
+  }
+  run.damage.push_back(damage);
+  return ResumeBefore(storage, run.checkpoint->step, run);
+}
+
+std::string RecordPath(const std::string& folder) { return folder + "/run.json"; }
+
+std::string RecordText(const proto::RunRecord& record) {
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = options.preserve_proto_field_names = true;
   std::string text;
-  OARLOCK_CHECK(google::protobuf::util::MessageToJsonString(run.record, &text, options).ok());
-  return storage.WriteAll(RecordPath(run), text);
+  OARLOCK_CHECK(google::protobuf::util::MessageToJsonString(record, &text, options).ok());
+  return text;
+}
+
+StatusOr<proto::RunRecord> ReadRecord(Storage& storage, const std::string& folder) {
+  constexpr int64_t kMostBytes = 1 << 16;
+  ASSIGN_OR_RETURN(const std::string text, storage.ReadAll(RecordPath(folder), kMostBytes));
+  google::protobuf::util::JsonParseOptions options;
+  options.ignore_unknown_fields = true;
+  proto::RunRecord record;
+  if (google::protobuf::util::JsonStringToMessage(text, &record, options).ok() &&
+      !record.id().empty()) {
+    return record;
+  }
+  return BadInput("{}: is damaged, or is not Oarlock's; once the job is stopped it may be deleted",
+                  RecordPath(folder));
+}
+
+Status WriteRecord(Storage& storage, const Run& run) {
+  return storage.WriteAll(RecordPath(run.folder), RecordText(run.record));
 }
 
 }  // namespace oarlock::coordinator

@@ -9,6 +9,7 @@
 #include "base/storage.h"
 #include "data/timetable.h"
 #include "proto/checkpoint.pb.h"
+#include "proto/origin.pb.h"
 
 namespace oarlock::coordinator {
 
@@ -20,15 +21,23 @@ struct Run {
   std::vector<proto::Variable> variables;
   proto::RunRecord record;
 
-  // The newest checkpoint, if there is one.
+  // The newest checkpoint that is not known to be damaged, if there is one.
   struct Checkpoint {
     int64_t step;
     std::string path;
     proto::Arithmetic arithmetic;
   };
   std::optional<Checkpoint> checkpoint;
-  // What has changed since that checkpoint, and may.
+  // Otherwise, what `init_from` gives each variable.
+  struct Start {
+    std::string path;
+    std::vector<proto::Origin> origins;
+  };
+  Start start;
+
+  // For the log: what has changed since the checkpoint, and may; and each that was passed over.
   std::vector<std::string> changes;
+  std::vector<std::string> damage;
   // The job has already come to its end.
   bool finished = false;
 
@@ -40,6 +49,14 @@ struct Run {
 // the folder holds. Whatever the user must correct is bad input.
 StatusOr<Run> OpenRun(Storage& storage, proto::Job job, const std::string& folder);
 
+// The run's checkpoint has turned out to be damaged: takes the one before it. With none it fails,
+// for a job never starts afresh unasked.
+Status FallBack(Storage& storage, Run& run, const std::string& damage);
+
+// run.json. A missing one is kNotFound.
+std::string RecordPath(const std::string& folder);
+std::string RecordText(const proto::RunRecord& record);
+StatusOr<proto::RunRecord> ReadRecord(Storage& storage, const std::string& folder);
 Status WriteRecord(Storage& storage, const Run& run);
 
 }  // namespace oarlock::coordinator

@@ -35,7 +35,7 @@ Saver::Saver(const rpc::Environment& environment, Run& run, int pservers)
   RestartClock();
 }
 
-void Saver::StartGeneration(int64_t step) {
+std::optional<proto::Save> Saver::StartGeneration(int64_t step, bool has_trainers) {
   OARLOCK_CHECK(!busy_);
   if (!std::exchange(swept_, true)) {  // The debris of a save that filled the disk must go first.
     PruneOrWarn(environment_.storage, run_.folder,
@@ -44,9 +44,15 @@ void Saver::StartGeneration(int64_t step) {
   }
   pending_.clear();
   ordered_ = false;
-  if (run_.timetable().SavesWithin(run_.checkpoint ? run_.checkpoint->step : 0, step)) {
-    due_ = environment_.now();
+  generation_ = run_.record.generation();
+  if (!HasSaved(step)) {
+    const bool missed =
+        run_.timetable().SavesWithin(run_.checkpoint ? run_.checkpoint->step : 0, step);
+    return missed || !has_trainers ? std::optional(Order()) : std::nullopt;
   }
+  AnswerCallers();
+  if (!has_trainers) RestartClock();
+  return std::nullopt;
 }
 
 void Saver::SaveSoon() { due_ = std::min(due_, environment_.now() + kSoon); }
@@ -58,26 +64,15 @@ void Saver::OnRequest(rpc::LinkId caller) {
 
 bool Saver::due() const { return !ordered_ && (environment_.now() >= due_ || !callers_.empty()); }
 
-std::optional<proto::Save> Saver::SaveIfDue() {
-  return due() ? std::optional(Order(/*now=*/false)) : std::nullopt;
-}
-
-std::optional<proto::Save> Saver::SaveStill(int64_t step) {
-  if (!HasSaved(step)) return Order(/*now=*/true);
-  AnswerCallers();
-  RestartClock();
-  return std::nullopt;
-}
-
-proto::Save Saver::Order(bool now) {
+proto::Save Saver::Order() {
   ordered_ = true;
   proto::Save save;
-  save.set_now(now);
   save.set_ticket(ticket_);
   return save;
 }
 
 void Saver::OnSaved(rpc::LinkId pserver, const proto::Saved& saved) {
+  if (saved.generation() != generation_) return;
   Pending& pending = pending_[saved.step()];
   if (!pending.pservers.insert(pserver).second) return;
   pending.ticket = std::max(pending.ticket, saved.ticket());

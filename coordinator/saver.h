@@ -3,45 +3,77 @@
 #include <absl/time/time.h>
 
 #include <cstdint>
+#include <deque>
 #include <map>
+#include <optional>
 #include <set>
 
+#include "coordinator/keeper.h"
 #include "coordinator/run.h"
 #include "proto/services.pb.h"
 #include "rpc/role.h"
 
 namespace oarlock::coordinator {
 
-// Decides when to ask for a save, and publishes a checkpoint once every pserver has written its
-// shards. It keeps `run.checkpoint` up to date.
+// Decides when to ask for a save. Once every pserver has written its shards, it publishes the
+// checkpoint and prunes older ones, in the background. It keeps `run.checkpoint` up to date.
 class Saver {
  public:
   // Both outlive it.
   Saver(const rpc::Environment& environment, Run& run, int pservers);
 
   bool HasSaved(int64_t step) const { return run_.checkpoint && run_.checkpoint->step == step; }
+  // While it is, checkpoints may come and go, so none may be restored.
+  bool busy() const { return busy_; }
+  // The first failure of its background work.
+  const Status& status() const { return status_; }
 
-  // Forgets the saves of the generation before. One that is now overdue is asked for again.
-  void StartGeneration(int64_t step, bool rolled_back);
-  // True once each time that a save falls due by the clock.
-  bool TakeDue();
-  Status OnSaved(rpc::LinkId pserver, const proto::Saved& saved);
+  // Forgets the unfinished saves of the generation before, which is fenced. Returns the order for
+  // every pserver's load, if `step` is due to be saved or no trainer will take another.
+  std::optional<proto::Save> StartGeneration(int64_t step, bool has_trainers);
+  // Within seconds, so that failures which come faster than the saves cannot stop progress.
+  void SaveSoon();
+  // For `oarlock save`: the caller is answered once a snapshot cut after this is published.
+  void OnRequest(rpc::LinkId caller);
+  // Answers every caller that is left with the newest checkpoint, or with this error.
+  void AnswerCallers(const Status& error = {});
+
+  // If so, any one pserver should be sent the order.
+  bool due() const;
+  proto::Save Order();
+
+  void OnSaved(rpc::LinkId pserver, const proto::Saved& saved);
+  Status OnEvaluated(int64_t step, const telemetry::Metrics& metrics);
 
  private:
   struct Pending {
     std::set<rpc::LinkId> pservers;
+    int64_t ticket = 0;
     proto::Manifest manifest;
   };
 
-  Status Publish(int64_t step, proto::Manifest manifest);
+  void StartWork();
+  Status OnPublished(int64_t step, int64_t ticket, std::string path);
+  void Answer(rpc::LinkId caller, const Status& error);
   void RestartClock();
 
   const rpc::Environment& environment_;
   Run& run_;
   const size_t pservers_;
+  Keeper keeper_;
+
   absl::Time due_;
-  bool requested_ = false;
+  bool ordered_ = false;
+  int64_t ticket_ = 0;
+  std::map<rpc::LinkId, int64_t> callers_;
+
+  int64_t generation_ = -1;
   std::map<int64_t, Pending> pending_;
+  std::deque<Pending> written_;
+  bool swept_ = false;
+  bool prune_wanted_ = false;
+  bool busy_ = false;
+  Status status_;
 };
 
 }  // namespace oarlock::coordinator

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "data/batching.h"
@@ -16,7 +18,8 @@ class Timetable {
                                            : job.train().epochs() * batching_.steps_per_epoch()),
         eval_every_(job.train().eval_every() > 0 ? job.train().eval_every()
                                                  : batching_.steps_per_epoch()),
-        save_every_(job.checkpoint().every_steps()) {}
+        save_periods_{job.checkpoint().every_steps(), job.checkpoint().keep_every_steps(),
+                      job.checkpoint().keep_best().empty() ? 0 : eval_every_} {}
 
   const Batching& batching() const { return batching_; }
   int64_t last_step() const { return last_step_; }
@@ -27,14 +30,17 @@ class Timetable {
   }
   // Whether a save falls due after any step in (after, upto].
   bool SavesWithin(int64_t after, int64_t upto) const {
-    return EndsAt(upto) || (save_every_ > 0 && upto / save_every_ > after / save_every_);
+    return EndsAt(upto) || std::ranges::any_of(save_periods_, [&](int64_t period) {
+             return period > 0 && upto / period > after / period;
+           });
   }
 
  private:
   Batching batching_;
   int64_t last_step_;
   int64_t eval_every_;
-  int64_t save_every_;
+  // What is to be kept must first be saved.
+  std::array<int64_t, 3> save_periods_;
 };
 
 }  // namespace oarlock::data

@@ -1,1 +1,2 @@
-oarlock_library(PUBLIC oarlock_checkpoint oarlock_data oarlock_kernels SUBFOLDERS layers ops)
+oarlock_library(PUBLIC oarlock_checkpoint oarlock_data oarlock_kernels oarlock_telemetry
+                SUBFOLDERS layers ops)

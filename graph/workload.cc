@@ -1,5 +1,11 @@
 #include "graph/workload.h"
 
+#include <algorithm>
+
+#include "base/suggest.h"
+#include "checkpoint/writer.h"
+#include "telemetry/metrics.h"
+
 namespace oarlock::graph {
 namespace {
 
@@ -11,6 +17,16 @@ std::string FieldsText(const data::Dataset& dataset) {
   return text;
 }
 
+Status CheckKeepBest(const proto::Job& job, bool evaluates) {
+  const proto::CheckpointPolicy& policy = job.checkpoint();
+  if (policy.keep_best().empty()) return OkStatus();
+  if (!evaluates) return BadInput("{}: 'keep_best' needs data to evaluate", policy.location());
+  const std::vector<std::string> names = telemetry::MetricNames(job);
+  if (std::ranges::count(names, policy.keep_best()) > 0) return OkStatus();
+  return BadInput("{}: 'keep_best' is '{}', which is not among the job's metrics{}",
+                  policy.location(), policy.keep_best(), Suggestion(policy.keep_best(), names));
+}
+
 }  // namespace
 
 StatusOr<Workload> OpenWorkload(const proto::Job& job) {
@@ -20,9 +36,13 @@ StatusOr<Workload> OpenWorkload(const proto::Job& job) {
   ASSIGN_OR_RETURN(const Model model, BuildModel(job, fields, Mode::kTraining));
   RETURN_IF_ERROR(CheckLabels(model, *workload.training_data));
   workload.training = MakeTrainingProgram(model);
+  RETURN_IF_ERROR(WithContext(
+      checkpoint::CheckSavable({workload.training.state.begin(), workload.training.state.end()}),
+      job.location()));
   ASSIGN_OR_RETURN(workload.inference, BuildModel(job, fields, Mode::kInference));
 
   ASSIGN_OR_RETURN(workload.evaluation_data, data::OpenEvaluation(job.data(), job.seed()));
+  RETURN_IF_ERROR(CheckKeepBest(job, workload.evaluation_data != nullptr));
   if (workload.evaluation_data == nullptr) return workload;
   const std::string trained = FieldsText(*workload.training_data);
   if (const std::string evaluated = FieldsText(*workload.evaluation_data); evaluated != trained) {

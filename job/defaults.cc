@@ -242,6 +242,19 @@ Status CompleteData(Node& data) {
   return format == "npy" ? CheckNpyLabels(data) : OkStatus();
 }
 
+Status CompleteInitFrom(Node* init_from) {
+  if (init_from == nullptr) return OkStatus();
+  RETURN_IF_ERROR(Fill(*init_from, "path: required, rename: []", "'init_from'"));
+  for (Node& rule : init_from->Find("rename")->children) {
+    RETURN_IF_ERROR(Fill(rule, "from: required, to: required", "an entry of 'rename'"));
+    const auto stars = std::ranges::count(TextOf(rule, "from"), '*');
+    if (stars > 1 || stars != std::ranges::count(TextOf(rule, "to"), '*')) {
+      return BadInput("{}: 'from' and 'to' must have one * each, or none", rule.place);
+    }
+  }
+  return OkStatus();
+}
+
 }  // namespace
 
 Status Complete(Node& job) {
@@ -257,6 +270,7 @@ Status Complete(Node& job) {
   }
   RETURN_IF_ERROR(
       Fill(*job.Find("train"), "batch_size: required, epochs: 1, log_every: 100", "'train'"));
+  RETURN_IF_ERROR(CompleteInitFrom(job.Find("train")->Find("init_from")));
   Node& checkpoint = *job.Find("checkpoint");
   return Fill(checkpoint,
               checkpoint.Find("every_steps") ? "keep: 3" : "keep: 3, every_seconds: 300",

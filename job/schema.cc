@@ -23,11 +23,11 @@ using MessageType = google::protobuf::Descriptor;
 // The key that a bare value stands for: `optimizer: adam` is `optimizer: {type: adam}`.
 const std::map<std::string, std::string> kShortForms = {
     {"Layer", "op"},      {"Loss", "op"},      {"Optimizer", "type"},
-    {"Schedule", "type"}, {"Source", "files"},
+    {"Schedule", "type"}, {"Source", "files"}, {"InitFrom", "path"},
 };
 
 const std::set<std::string> kPaths = {"Data.cache", "Source.files", "Source.labels",
-                                      "Train.init_from"};
+                                      "InitFrom.path"};
 
 struct Range {
   double least = 0;

@@ -109,9 +109,10 @@ double LearningRate(const proto::Optimizer& optimizer, int64_t step, int64_t tot
 }
 
 Update MakeUpdate(const proto::Optimizer& optimizer, int64_t step, int64_t total_steps,
-                  double gradient_scale) {
+                  double gradient_scale, int64_t slot_age) {
   const double rate = LearningRate(optimizer, step, total_steps);
   const bool has_momentum = optimizer.momentum() != 0;
+  const int64_t age = slot_age + step + 1;
   Update update;
   update.gradient_scale = gradient_scale;
   update.weight_decay = optimizer.weight_decay();
@@ -125,11 +126,11 @@ Update MakeUpdate(const proto::Optimizer& optimizer, int64_t step, int64_t total
       [[fallthrough]];
     case proto::Optimizer::ADAM:
       update.rule = Rule::kAdam;
-      update.rate = rate / (1 - std::pow(optimizer.betas().at(0), step + 1));
+      update.rate = rate / (1 - std::pow(optimizer.betas().at(0), age));
       update.average_weight = 1 - optimizer.betas().at(0);
       update.square_decay = optimizer.betas().at(1);
       update.square_weight = 1 - optimizer.betas().at(1);
-      update.square_correction = 1 / std::sqrt(1 - std::pow(optimizer.betas().at(1), step + 1));
+      update.square_correction = 1 / std::sqrt(1 - std::pow(optimizer.betas().at(1), age));
       break;
     case proto::Optimizer::ADAGRAD:
       update.rule = Rule::kAdagrad;

@@ -20,8 +20,9 @@ std::vector<proto::Slot> SlotsOf(const proto::Optimizer& optimizer);
 double LearningRate(const proto::Optimizer& optimizer, int64_t step, int64_t total_steps);
 
 // The constants of that update. The gradient is multiplied by `gradient_scale` before all else.
+// `slot_age` is the updates that the slots had seen before step 0.
 Update MakeUpdate(const proto::Optimizer& optimizer, int64_t step, int64_t total_steps,
-                  double gradient_scale);
+                  double gradient_scale, int64_t slot_age = 0);
 
 // A parameter's values, then its slots in the order of SlotsOf.
 using State = std::array<float*, 1 + kMostSlots>;

@@ -26,6 +26,7 @@ absl::Time SteadyNow() {
 StatusOr<std::unique_ptr<Process>> Process::Create(const rpc::GrpcOptions& options,
                                                    absl::Duration patience) {
   std::unique_ptr<Process> process(new Process);
+  process->options_ = options;
   process->patience_ = patience;
   ASSIGN_OR_RETURN(process->transport_, rpc::MakeGrpcTransport(options));
   return process;
@@ -42,6 +43,7 @@ rpc::Environment Process::environment() {
           .storage = LocalStorage(),
           .now = SteadyNow,
           .background = background,
+          .open_transport = [this] { return rpc::MakeGrpcTransport(options_); },
           .patience = patience_,
           .host = HostName(),
           .process_id = getpid(),

@@ -34,6 +34,7 @@ class Process {
  private:
   Process() = default;
 
+  rpc::GrpcOptions options_;
   absl::Duration patience_;
   std::unique_ptr<rpc::Transport> transport_;
   // Destroyed first, which waits for them.

@@ -3,9 +3,12 @@
 #include "base/log.h"
 #include "pserver/server.h"
 #include "rpc/member.h"
+#include "rpc/remote_storage.h"
 
 namespace oarlock::pserver {
 namespace {
+
+std::shared_ptr<Storage> Borrowed(Storage& storage) { return {std::shared_ptr<void>(), &storage}; }
 
 class Pserver final : public rpc::Member {
  public:
@@ -24,18 +27,55 @@ class Pserver final : public rpc::Member {
 
  private:
   Status OnOrder(const proto::Envelope& order) override {
-    proto::Envelope report;
+    if (order.has_save()) server_.RequestSave(order.save());
     if (order.has_fence()) {
-      *report.mutable_fenced() = server_.Fence(generation());
-    } else if (order.has_load()) {
-      const proto::Load& load = order.load();
-      RETURN_IF_ERROR(server_.Load(load));
-      LogInfo("generation {}: pserver {} is at step {}", generation(), load.index(), load.step());
-      report.mutable_loaded();
-    } else {
-      return order.has_save() ? server_.Save(order.save()) : OkStatus();
+      *fenced_.emplace().mutable_fenced() = server_.Fence(generation());
+      AnswerFence();
     }
+    if (!order.has_load()) return OkStatus();
+    const Status status = Load(order.load());
+    if (!status.ok() && !absl::IsDataLoss(status)) return Survive(status);
+    proto::Envelope report;
+    report.mutable_loaded()->set_damage(MessageOf(status));
     Report(std::move(report));
+    return OkStatus();
+  }
+
+  // After the save's own report, so that no change of membership costs a checkpoint.
+  void AnswerFence() {
+    if (fenced_ && !server_.is_saving()) Report(*std::exchange(fenced_, std::nullopt));
+  }
+
+  Status Load(const proto::Load& load) {
+    Storage& local = environment_.storage;
+    const auto witness = local.ReadAll(load.witness_file(), std::ssize(load.witness_text()));
+    const bool shares_folder =
+        witness.ok() && *witness == load.witness_text() &&
+        local.Create(load.witness_file()).ok();  // Dropped, it leaves nothing.
+    const bool shares_source =
+        shares_folder &&
+        (load.source().empty() || load.source().starts_with(load.output_folder() + "/") ||
+         (load.host() == environment_.host &&
+          local.Find(load.source()) != Storage::Entry::kMissing));
+    if (!shares_source && remote_ == nullptr) {
+      ASSIGN_OR_RETURN(auto transport, environment_.open_transport());
+      remote_ = rpc::MakeRemoteStorage(std::move(transport), coordinator(), run_id());
+    }
+    RETURN_IF_ERROR(server_.Load(load, shares_source ? local : *remote_,
+                                 shares_folder ? Borrowed(local) : remote_));
+    LogInfo("generation {}: pserver {} is at step {}{}", generation(), load.index(), load.step(),
+            shares_folder ? "" : "; its checkpoints go through the coordinator");
+    return OkStatus();
+  }
+
+  // Losing the way to the coordinator's files is no reason to lose the state: it costs a
+  // generation.
+  Status Survive(const Status& error) {
+    if (!absl::IsUnavailable(error)) return error;
+    LogWarning("lost {}", MessageOf(error));
+    proto::Envelope report;
+    report.mutable_link_lost()->set_reason(MessageOf(error));
+    if (!fenced_) Report(std::move(report));
     return OkStatus();
   }
 
@@ -47,14 +87,20 @@ class Pserver final : public rpc::Member {
   void OnPeerClosed(rpc::LinkId /*link*/, const Status& /*reason*/) override {}
 
   void OnSaved(StatusOr<proto::Saved> saved) {
-    if (!saved.ok()) return Fail(saved.status());
-    LogInfo("wrote {} shards of step {}", saved->shards_size(), saved->step());
-    proto::Envelope report;
-    *report.mutable_saved() = *std::move(saved);
-    Report(std::move(report));
+    if (saved.ok()) {
+      LogInfo("wrote {} shards of step {}", saved->shards_size(), saved->step());
+      proto::Envelope report;
+      *report.mutable_saved() = *std::move(saved);
+      Report(std::move(report));
+    } else if (const Status fatal = Survive(saved.status()); !fatal.ok()) {
+      return Fail(fatal);
+    }
+    AnswerFence();
   }
 
   Server server_;
+  std::optional<proto::Envelope> fenced_;
+  std::shared_ptr<Storage> remote_;
 };
 
 }  // namespace

@@ -8,7 +8,8 @@ namespace oarlock::pserver {
 
 proto::Fenced Server::Fence(int64_t generation) {
   generation_ = generation;
-  serving_ = save_requested_ = save_now_ = false;
+  serving_ = save_requested_ = false;
+  ticket_ = 0;
   commit_.reset();
   proto::Fenced fenced;
   if (!shard_) return fenced;
@@ -20,9 +21,10 @@ proto::Fenced Server::Fence(int64_t generation) {
   return fenced;
 }
 
-Status Server::Load(const proto::Load& load) {
+Status Server::Load(const proto::Load& load, Storage& source, std::shared_ptr<Storage> output) {
+  if (is_saving()) return absl::InternalError("a load came during a save");
   if (!load.has_catch_up()) {
-    RETURN_IF_ERROR(LoadAfresh(load));
+    RETURN_IF_ERROR(LoadAfresh(load, source));
   } else if (shard_ && step_ + 1 == load.step() && parts_->complete()) {
     RETURN_IF_ERROR(Apply(load.catch_up()));
   } else if (!shard_ || step_ != load.step()) {
@@ -30,16 +32,21 @@ Status Server::Load(const proto::Load& load) {
   }
   load_ = load;
   load_.clear_placement();
+  output_ = std::move(output);
   parts_.emplace(*placement_, load.index(), load.micro_batches(), *pool_);
   ready_.reset();
   last_ready_.reset();
   awaiting_ready_.clear();
   awaiting_values_.clear();
   serving_ = true;
+  if (load.has_save()) {
+    ticket_ = load.save().ticket();
+    StartSave();
+  }
   return OkStatus();
 }
 
-Status Server::LoadAfresh(const proto::Load& load) {
+Status Server::LoadAfresh(const proto::Load& load, Storage& storage) {
   parts_.reset();
   shard_.reset();
   last_commit_.reset();
@@ -47,24 +54,20 @@ Status Server::LoadAfresh(const proto::Load& load) {
   pool_ = std::make_unique<ThreadPool>(load.threads());
   ASSIGN_OR_RETURN(Shard shard,
                    Shard::Create(placement_, load.index(), environment_.transport, *pool_));
-  const std::string& path = load.has_checkpoint() ? load.checkpoint() : load.init_from();
-  std::unique_ptr<checkpoint::Reader> reader;
-  if (!path.empty()) {
-    ASSIGN_OR_RETURN(reader, checkpoint::Open(environment_.storage, path));
-    RETURN_IF_ERROR(checkpoint::CheckHolds(
-        *reader, placement_->variables(),
-        load.has_checkpoint() ? checkpoint::Wanted::kValuesAndSlots : checkpoint::Wanted::kValues));
+  std::unique_ptr<checkpoint::Reader> source;
+  if (!load.source().empty()) {
+    ASSIGN_OR_RETURN(source, checkpoint::Open(storage, load.source()));
   }
-  RETURN_IF_ERROR(load.has_checkpoint() ? shard.Restore(*reader)
-                                        : shard.Initialize(load.seed(), reader.get()));
+  RETURN_IF_ERROR(shard.Fill(load.seed(), source.get(), load.origins()));
+  if (load.saves_midway()) shard.PrepareSpare(environment_);
   shard_.emplace(std::move(shard));
   step_ = load.step();
   return OkStatus();
 }
 
-Status Server::Save(const proto::Save& save) {
-  (save.now() ? save_now_ : save_requested_) = serving_;
-  return Proceed();
+void Server::RequestSave(const proto::Save& save) {
+  ticket_ = save.ticket();
+  save_requested_ = true;
 }
 
 Status Server::OnMessage(rpc::LinkId trainer, const rpc::Message& message) {
@@ -125,13 +128,11 @@ Status Server::OnCommit(rpc::LinkId trainer, const proto::Commit& commit) {
 
 Status Server::Proceed() {
   // With one spare buffer, a snapshot has to wait for the one before it.
-  if (commit_ && !(commit_->snapshot() && saving_ != nullptr)) {
-    const proto::Commit commit = *std::exchange(commit_, std::nullopt);
-    RETURN_IF_ERROR(Apply(commit));
-    for (const rpc::LinkId link : std::exchange(awaiting_values_, {})) SendValues(link);
-    save_now_ |= commit.snapshot();
-  }
-  if (save_now_ && saving_ == nullptr) StartSave();
+  if (!commit_ || (commit_->snapshot() && is_saving())) return OkStatus();
+  const proto::Commit commit = *std::exchange(commit_, std::nullopt);
+  RETURN_IF_ERROR(Apply(commit));
+  for (const rpc::LinkId link : std::exchange(awaiting_values_, {})) SendValues(link);
+  if (commit.snapshot()) StartSave();
   return OkStatus();
 }
 
@@ -145,17 +146,18 @@ Status Server::Apply(const proto::Commit& commit) {
 }
 
 void Server::StartSave() {
-  save_now_ = save_requested_ = false;
+  save_requested_ = false;
   saving_ = shard_->Cut();
   // The writer may outlive this server, which it therefore reaches only through the transport.
-  environment_.background([this, snapshot = saving_, &storage = environment_.storage,
+  environment_.background([this, snapshot = saving_, storage = output_, ticket = ticket_,
                            &transport = environment_.transport, folder = load_.output_folder(),
                            step = step_, generation = generation_]() mutable {
-    StatusOr<proto::Saved> saved = snapshot->Write(storage, folder, step, generation);
+    StatusOr<proto::Saved> saved = snapshot->Write(*storage, folder, step, generation);
+    if (saved.ok()) saved->set_ticket(ticket);
     snapshot.reset();
-    transport.Post([this, generation, saved = std::move(saved)] {
+    transport.Post([this, saved = std::move(saved)] {
       saving_.reset();
-      if (generation == generation_) on_saved_(saved);
+      on_saved_(saved);
       if (const Status status = Proceed(); !status.ok()) on_saved_(status);
     });
   });

@@ -19,25 +19,28 @@ namespace oarlock::pserver {
 // has been loaded, and nothing between a fence and the next load.
 class Server {
  public:
-  // Told of each save of the present generation when it ends.
+  // Told of each save when it ends.
   using SaveListener = std::function<void(StatusOr<proto::Saved>)>;
 
   // `environment` outlives the server.
   Server(const rpc::Environment& environment, SaveListener on_saved)
       : environment_(environment), on_saved_(std::move(on_saved)) {}
 
+  // The next load must wait until it is not saving.
   proto::Fenced Fence(int64_t generation);
-  Status Load(const proto::Load& load);
-  Status Save(const proto::Save& save);
+  // `source` has the files that the load names, and `output` takes the saves.
+  Status Load(const proto::Load& load, Storage& source, std::shared_ptr<Storage> output);
+  void RequestSave(const proto::Save& save);
+  bool is_saving() const { return saving_ != nullptr; }
 
   // A trainer that breaks the protocol loses its link. An error is this pserver's own failure.
   Status OnMessage(rpc::LinkId trainer, const rpc::Message& message);
 
  private:
-  Status LoadAfresh(const proto::Load& load);
+  Status LoadAfresh(const proto::Load& load, Storage& storage);
   Status OnPush(rpc::LinkId trainer, const rpc::Message& message);
   Status OnCommit(rpc::LinkId trainer, const proto::Commit& commit);
-  // Does what was waiting for a commit, or for the end of a save.
+  // Applies the commit, unless it has to wait for the end of a save.
   Status Proceed();
   Status Apply(const proto::Commit& commit);
   void StartSave();
@@ -51,6 +54,7 @@ class Server {
 
   // The last load. The shard and the parts exist once one has succeeded.
   proto::Load load_;
+  std::shared_ptr<Storage> output_;
   std::shared_ptr<const proto::Placement> placement_;
   std::unique_ptr<ThreadPool> pool_;
   std::optional<Shard> shard_;
@@ -66,7 +70,7 @@ class Server {
   std::set<rpc::LinkId> awaiting_values_;
 
   bool save_requested_ = false;
-  bool save_now_ = false;
+  int64_t ticket_ = 0;
   // The save being written. Only this thread lets go of it, so its memory is never reused early.
   std::shared_ptr<const Shard::Snapshot> saving_;
 };

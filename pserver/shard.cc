@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/random.h"
+#include "checkpoint/warm_start.h"
 #include "checkpoint/writer.h"
 #include "kernels/reduction.h"
 #include "pserver/placement.h"
@@ -22,6 +23,25 @@ void FillInitial(const proto::Variable& variable, uint64_t seed, int64_t positio
     default:
       std::ranges::fill(values, value);
   }
+}
+
+// Tensor 0 is the values, and the slots follow.
+Status FillTensor(const proto::Variable& variable, int tensor, uint64_t seed,
+                  const checkpoint::Reader* source, const proto::Origin& origin, int64_t position,
+                  std::span<float> floats) {
+  if (tensor == 0 ? !origin.tensor().empty() : origin.slots()) {
+    const std::string name = tensor == 0 ? origin.tensor()
+                                         : checkpoint::SlotTensorName(
+                                               origin.tensor(), variable.slots(tensor - 1).name());
+    return origin.transposed() ? checkpoint::ReadTransposed(*source, name, position, floats)
+                               : source->Read(name, position, floats);
+  }
+  if (tensor == 0) {
+    FillInitial(variable, seed, position, floats);
+  } else {
+    std::ranges::fill(floats, variable.slots(tensor - 1).initial_value());
+  }
+  return OkStatus();
 }
 
 }  // namespace
@@ -55,15 +75,15 @@ StatusOr<Shard> Shard::Create(std::shared_ptr<const proto::Placement> placement,
   }
   layout.placement = std::move(placement);
   shard.layout_ = std::make_shared<Layout>(std::move(layout));
-  ASSIGN_OR_RETURN(shard.current_, shard.Allocate());
+  ASSIGN_OR_RETURN(shard.current_, Allocate(transport, *shard.layout_));
   return shard;
 }
 
-StatusOr<std::shared_ptr<const Shard::Buffer>> Shard::Allocate() const {
+StatusOr<std::shared_ptr<const Shard::Buffer>> Shard::Allocate(rpc::Transport& transport,
+                                                               const Layout& layout) {
   Buffer buffer;
-  ASSIGN_OR_RETURN(buffer.values,
-                   transport_.Allocate(layout_->value_offsets.back() * sizeof(float)));
-  ASSIGN_OR_RETURN(buffer.slots, AllocateHost(layout_->slot_offsets.back() * sizeof(float)));
+  ASSIGN_OR_RETURN(buffer.values, transport.Allocate(layout.value_offsets.back() * sizeof(float)));
+  ASSIGN_OR_RETURN(buffer.slots, AllocateHost(layout.slot_offsets.back() * sizeof(float)));
   return std::make_shared<const Buffer>(std::move(buffer));
 }
 
@@ -73,51 +93,48 @@ rpc::Payload Shard::Values(size_t index) const {
   return {{std::as_bytes(values)}, current_->values};
 }
 
-Status Shard::Fill(
-    const std::function<Status(const proto::Variable&, int, int64_t, std::span<float>)>& fill) {
+Status Shard::Fill(uint64_t seed, const checkpoint::Reader* source, const Origins& origins) {
   std::vector<Status> results(spans_.size());
   pool_.ParallelFor(std::ssize(spans_), [&](int64_t task) {
-    const auto [index, begin, end] = spans_[task];
-    const proto::Variable& variable = VariableOf(*layout_->placement, pieces()[index]);
-    const int64_t position = layout_->placement->pieces(pieces()[index]).begin() + begin;
+    auto [index, begin, end] = spans_[task];
+    const proto::Piece& piece = layout_->placement->pieces(pieces()[index]);
+    const proto::Variable& variable = layout_->placement->variables(piece.variable());
+    const proto::Origin& origin =
+        source == nullptr ? proto::Origin::default_instance() : origins.at(piece.variable());
+    if (origin.transposed()) {  // Any part of it takes a pass over the whole tensor, so make one.
+      if (begin > 0) return;
+      end = SizeOf(piece);
+    }
     const kernels::State state = current_->StateOf(*layout_, index, begin);
     for (int tensor = 0; tensor <= variable.slots_size() && results[task].ok(); ++tensor) {
-      results[task] = fill(variable, tensor, position, std::span(state[tensor], end - begin));
+      results[task] = FillTensor(variable, tensor, seed, source, origin, piece.begin() + begin,
+                                 std::span(state[tensor], end - begin));
     }
   });
   for (const Status& result : results) RETURN_IF_ERROR(result);
   return OkStatus();
 }
 
-Status Shard::Initialize(uint64_t seed, const checkpoint::Reader* weights) {
-  return Fill([&](const proto::Variable& variable, int tensor, int64_t position, auto floats) {
-    if (tensor > 0) {
-      std::ranges::fill(floats, variable.slots(tensor - 1).initial_value());
-    } else if (weights != nullptr) {
-      return weights->Read(variable.name(), position, floats);
-    } else {
-      FillInitial(variable, seed, position, floats);
-    }
-    return OkStatus();
-  });
-}
-
-Status Shard::Restore(const checkpoint::Reader& checkpoint) {
-  return Fill([&](const proto::Variable& variable, int tensor, int64_t position, auto floats) {
-    return checkpoint.Read(tensor == 0 ? variable.name()
-                                       : checkpoint::SlotTensorName(
-                                             variable.name(), variable.slots(tensor - 1).name()),
-                           position, floats);
+void Shard::PrepareSpare(const rpc::Environment& environment) {
+  environment.background([&transport = transport_, layout = layout_, spare = spare_] {
+    // If there is no room now, the step that needs it will say so.
+    const auto buffer = Allocate(transport, *layout);
+    if (!buffer.ok()) return;
+    Populate((*buffer)->values, layout->value_offsets.back() * sizeof(float));
+    Populate((*buffer)->slots, layout->slot_offsets.back() * sizeof(float));
+    transport.Post([spare, made = *buffer] {
+      if (*spare == nullptr) *spare = made;
+    });
   });
 }
 
 Status Shard::Apply(const Parts& parts, const proto::Commit& commit, int64_t total_steps) {
   const std::shared_ptr<const Buffer> source = current_;
   if (const auto snapshot = snapshot_.lock(); snapshot != nullptr && snapshot->buffer_ == source) {
-    if (spare_ == nullptr) {
-      ASSIGN_OR_RETURN(spare_, Allocate());
+    if (*spare_ == nullptr) {
+      ASSIGN_OR_RETURN(*spare_, Allocate(transport_, *layout_));
     }
-    std::swap(current_, spare_);
+    std::swap(current_, *spare_);
   }
   const Layout& layout = *layout_;
   const double scale = commit.clip_scale() / static_cast<double>(commit.examples());
@@ -130,8 +147,8 @@ Status Shard::Apply(const Parts& parts, const proto::Commit& commit, int64_t tot
       return current_->StateOf(layout, span.index, offset);
     };
     if (variable.has_optimizer()) {
-      const kernels::Update update =
-          kernels::MakeUpdate(variable.optimizer(), commit.step(), total_steps, scale);
+      const kernels::Update update = kernels::MakeUpdate(variable.optimizer(), commit.step(),
+                                                         total_steps, scale, variable.slot_age());
       parts.ForEachBlock(
           piece, span.begin, span.end, [&](int64_t offset, const float* gradient, int64_t count) {
             kernels::ApplyUpdate(update, gradient, before(offset), after(offset), count);
@@ -158,6 +175,7 @@ StatusOr<proto::Saved> Shard::Snapshot::Write(Storage& storage, const std::strin
                                               int64_t step, int64_t generation) const {
   proto::Saved saved;
   saved.set_step(step);
+  saved.set_generation(generation);
   for (size_t index = 0; index < layout_->pieces.size(); ++index) {
     const proto::Piece& piece = layout_->placement->pieces(layout_->pieces[index]);
     const proto::Variable& variable = layout_->placement->variables(piece.variable());

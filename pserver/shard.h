@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <vector>
 
@@ -10,7 +9,7 @@
 #include "kernels/optimizer.h"
 #include "proto/services.pb.h"
 #include "pserver/parts.h"
-#include "rpc/transport.h"
+#include "rpc/role.h"
 
 namespace oarlock::pserver {
 
@@ -27,9 +26,13 @@ class Shard {
   // Of pieces()[index]. They stay as they are until the next Apply.
   rpc::Payload Values(size_t index) const;
 
-  // Values come from `weights` if there are any, and otherwise from the seed. Slots start afresh.
-  Status Initialize(uint64_t seed, const checkpoint::Reader* weights);
-  Status Restore(const checkpoint::Reader& checkpoint);
+  // Each variable comes from `source` as its origin says, and otherwise starts afresh. With no
+  // source, all do.
+  using Origins = google::protobuf::RepeatedPtrField<proto::Origin>;
+  Status Fill(uint64_t seed, const checkpoint::Reader* source, const Origins& origins);
+
+  // Gets ready, in the background, the memory that the step after a Cut will write.
+  void PrepareSpare(const rpc::Environment& environment);
 
   // One fused pass: sums the parts and updates every piece.
   Status Apply(const Parts& parts, const proto::Commit& commit, int64_t total_steps);
@@ -64,18 +67,17 @@ class Shard {
   };
 
   Shard(rpc::Transport& transport, ThreadPool& pool) : transport_(transport), pool_(pool) {}
-  StatusOr<std::shared_ptr<const Buffer>> Allocate() const;
-  // Calls `fill(variable, tensor, position, floats)` for every span of every value (tensor 0) and
-  // slot, in parallel.
-  Status Fill(
-      const std::function<Status(const proto::Variable&, int, int64_t, std::span<float>)>& fill);
+  static StatusOr<std::shared_ptr<const Buffer>> Allocate(rpc::Transport& transport,
+                                                          const Layout& layout);
 
   rpc::Transport& transport_;
   ThreadPool& pool_;
   std::shared_ptr<const Layout> layout_;
   std::vector<Span> spans_;
   std::shared_ptr<const Buffer> current_;
-  std::shared_ptr<const Buffer> spare_;
+  // Boxed, since PrepareSpare's work may end after the shard.
+  std::shared_ptr<std::shared_ptr<const Buffer>> spare_ =
+      std::make_shared<std::shared_ptr<const Buffer>>();
   std::weak_ptr<const Snapshot> snapshot_;
 };
 

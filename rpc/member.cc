@@ -27,10 +27,7 @@ void Member::Fail(const Status& error) {
   if (!welcomed_) return End({error});
   if (!failure_.ok()) return;
   failure_ = error;
-  proto::Envelope report;
-  report.mutable_outcome()->set_code(static_cast<int>(error.code()));
-  report.mutable_outcome()->set_message(MessageOf(error));
-  Report(std::move(report));
+  Report(OutcomeOf({error}));
 }
 
 void Member::EndWithoutCoordinator(int signal) {

@@ -2,6 +2,14 @@
 
 namespace oarlock::rpc {
 
+proto::Envelope OutcomeOf(const Ending& ending) {
+  proto::Envelope message;
+  message.mutable_outcome()->set_code(static_cast<int>(ending.status.code()));
+  message.mutable_outcome()->set_message(MessageOf(ending.status));
+  message.mutable_outcome()->set_signal(ending.signal);
+  return message;
+}
+
 bool Role::Turn(absl::Duration wait) {
   if (ending_) return false;
   std::optional<Event> event = environment_.transport.Receive(busy_ ? absl::ZeroDuration() : wait);

@@ -5,6 +5,7 @@
 #include <absl/time/time.h>
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -22,6 +23,8 @@ struct Environment {
   std::function<absl::Time()> now;
   // Runs slow work off the role's thread. The transport and the storage outlive that work.
   std::function<void(Task)> background;
+  // Another end of the same network, for calls that block.
+  std::function<StatusOr<std::unique_ptr<Transport>>()> open_transport;
   // How long to wait for a peer that has not come, or has gone.
   absl::Duration patience = absl::Minutes(10);
   std::string host;
@@ -34,6 +37,9 @@ struct Ending {
   // The signal that stopped an unfinished job, if one did.
   int signal = 0;
 };
+
+// The message that tells another process of an ending.
+proto::Envelope OutcomeOf(const Ending& ending);
 
 class Role {
  public:

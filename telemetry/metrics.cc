@@ -81,12 +81,25 @@ void Merge(const proto::MetricSums& other, proto::MetricSums& sums) {
   AddBins(other.negatives(), *sums.mutable_negatives());
 }
 
+std::vector<std::string> MetricNames(const proto::Job& job) {
+  std::vector<std::string> names = {"loss"};
+  for (const int metric : job.metrics()) {
+    names.push_back(absl::AsciiStrToLower(proto::Metric_Name(metric)));
+  }
+  return names;
+}
+
+bool IsBetter(const std::string& metric, double value, double than) {
+  return metric == "loss" || metric == "rmse" ? value < than : value > than;
+}
+
 Metrics Summarize(const proto::Job& job, const proto::MetricSums& sums) {
   if (sums.examples() == 0) return {};
-  Metrics metrics = {{"loss", sums.loss() / sums.examples()}};
+  const std::vector<std::string> names = MetricNames(job);
+  Metrics metrics = {{names[0], sums.loss() / sums.examples()}};
   const auto predictions = static_cast<double>(sums.predictions());
   for (const int metric : job.metrics()) {
-    metrics.emplace_back(absl::AsciiStrToLower(proto::Metric_Name(metric)),
+    metrics.emplace_back(names[metrics.size()],
                          metric == proto::ACCURACY ? sums.correct() / predictions
                          : metric == proto::AUC    ? Auc(sums)
                                                    : std::sqrt(sums.squared_error() / predictions));

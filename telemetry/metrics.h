@@ -22,7 +22,11 @@ struct Scored {
 void Accumulate(const proto::Job& job, const Scored& batch, proto::MetricSums& sums);
 void Merge(const proto::MetricSums& other, proto::MetricSums& sums);
 
-// "loss", then the job's metrics; empty if there were no examples. AUC is NaN with one class only.
+// "loss", then the job's metrics.
+std::vector<std::string> MetricNames(const proto::Job& job);
+bool IsBetter(const std::string& metric, double value, double than);
+
+// In that order; empty if there were no examples. AUC is NaN with one class only.
 using Metrics = std::vector<std::pair<std::string, double>>;
 Metrics Summarize(const proto::Job& job, const proto::MetricSums& sums);
 

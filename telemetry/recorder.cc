@@ -100,14 +100,14 @@ Status Recorder::AddEvaluation(int64_t step, Metrics metrics) {
 
 Status Recorder::WriteSummary(const Summary& summary) {
   RETURN_IF_ERROR(EndInterval());
-  const Json json = {
-      {"step", summary.step},
-      {"examples", summary.examples},
-      {"samples_per_second", (steady_.steps > 0 ? steady_ : all_).samples_per_second()},
-      {"training_seconds", all_.seconds()},
-      {"eval", ToJson(evaluated_step_ == summary.step ? evaluation_ : Metrics())},
-      {"restarts", summary.restarts},
-      {"finished", summary.finished}};
+  Json json = {{"step", summary.step},
+               {"examples", summary.examples},
+               {"samples_per_second", (steady_.steps > 0 ? steady_ : all_).samples_per_second()},
+               {"training_seconds", all_.seconds()},
+               {"eval", ToJson(evaluated_step_ == summary.step ? evaluation_ : Metrics())},
+               {"restarts", summary.restarts},
+               {"finished", summary.finished}};
+  if (summary.best_step) json["best_step"] = *summary.best_step;
   return storage_.WriteAll(options_.folder + "/summary.json", json.dump(2) + "\n");
 }
 

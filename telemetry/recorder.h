@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "base/status.h"
@@ -31,6 +32,7 @@ class Recorder {
     int64_t examples;
     int restarts;
     bool finished;
+    std::optional<int64_t> best_step;
   };
 
   Recorder(Storage& storage, Options options) : storage_(storage), options_(std::move(options)) {}

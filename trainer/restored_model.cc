@@ -3,10 +3,37 @@
 #include <absl/time/clock.h>
 
 #include "base/threads.h"
+#include "checkpoint/warm_start.h"
+#include "checkpoint/writer.h"
 #include "graph/passes.h"
 #include "pserver/placement.h"
 
 namespace oarlock::trainer {
+
+namespace {
+
+// The job's own starting weights are read as training would read them; anything else, by name.
+StatusOr<std::map<std::string, proto::Origin>> FindOrigins(const checkpoint::Reader& source,
+                                                           const proto::Job& job,
+                                                           const graph::Model& model,
+                                                           std::vector<proto::Variable> needed) {
+  proto::InitFrom rules;
+  if (job.train().init_from().path() == source.path()) {
+    const proto::InitFrom& start = job.train().init_from();
+    *rules.mutable_rename() = start.rename();
+    *rules.mutable_transpose() = start.transpose();
+    *rules.mutable_as_stored() = start.as_stored();
+    needed.assign(model.program.variables().begin(), model.program.variables().end());
+  }
+  std::erase_if(needed, std::not_fn(checkpoint::IsSaved));
+  const checkpoint::Match match = checkpoint::MatchVariables(source, rules, needed);
+  RETURN_IF_ERROR(match.status());
+  std::map<std::string, proto::Origin> origins;
+  for (size_t i = 0; i < needed.size(); ++i) origins[needed[i].name()] = match.origins[i];
+  return origins;
+}
+
+}  // namespace
 
 RestoredModel::RestoredModel(Storage& storage)
     : network_(absl::Now),
@@ -16,20 +43,25 @@ RestoredModel::RestoredModel(Storage& storage)
       server_(pserver_environment_, nullptr) {}
 
 StatusOr<std::unique_ptr<RestoredModel>> RestoredModel::Create(
-    Storage& storage, const std::string& checkpoint, kernels::Device& device, const proto::Job& job,
-    const graph::Model& model, const graph::Names& fetches, data::Dataset& dataset) {
+    Storage& storage, const checkpoint::Reader& source, kernels::Device& device,
+    const proto::Job& job, const graph::Model& model, const graph::Names& fetches,
+    data::Dataset& dataset) {
   std::unique_ptr<RestoredModel> restored(new RestoredModel(storage));
   const proto::Program needed = graph::Prune(model.program, fetches);
   std::vector<proto::Variable> variables(needed.variables().begin(), needed.variables().end());
   for (proto::Variable& variable : variables) graph::MakeConstant(variable);
 
+  ASSIGN_OR_RETURN(const auto origins, FindOrigins(source, job, model, variables));
   const int threads = job.train().threads() > 0 ? job.train().threads() : AvailableCpus();
   proto::Load& load = restored->load_;
   *load.mutable_placement() = pserver::Place(variables, 1);
   load.set_micro_batches(1);
   load.set_threads(threads);
-  load.set_init_from(checkpoint);
-  RETURN_IF_ERROR(restored->server_.Load(load));
+  load.set_source(source.path());
+  for (const proto::Variable& variable : load.placement().variables()) {
+    *load.add_origins() = origins.at(variable.name());
+  }
+  RETURN_IF_ERROR(restored->server_.Load(load, storage, nullptr));
   ASSIGN_OR_RETURN(const std::string address, restored->pserver_transport_->Listen("pserver"));
   restored->client_.emplace(*restored->trainer_transport_, load.placement(),
                             pserver::Client::Options{.addresses = {address}});

@@ -16,7 +16,7 @@ class RestoredModel {
  public:
   // The storage, the device and the data set outlive it.
   static StatusOr<std::unique_ptr<RestoredModel>> Create(
-      Storage& storage, const std::string& checkpoint, kernels::Device& device,
+      Storage& storage, const checkpoint::Reader& source, kernels::Device& device,
       const proto::Job& job, const graph::Model& model, const graph::Names& fetches,
       data::Dataset& dataset);
 

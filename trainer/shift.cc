@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "pserver/placement.h"
 
 namespace oarlock::trainer {
 namespace {
@@ -15,9 +16,11 @@ Status CheckAgreement(const proto::Assign& assign, const graph::Workload& worklo
   const std::string change =
       data::DescribeChange(assign.data(), workload.training_data->identity());
   if (!change.empty()) return BadInput("the data is not what the coordinator read: {}", change);
-  if (!std::ranges::equal(workload.training.state, assign.placement().variables(), {},
-                          &proto::Variable::SerializeAsString,
-                          &proto::Variable::SerializeAsString)) {
+  const auto same = [](const proto::Variable& ours, const proto::Variable& theirs) {
+    return ours.name() == theirs.name() && ShapeOf(ours) == ShapeOf(theirs) &&
+           pserver::ContributionSize(ours, 1) == pserver::ContributionSize(theirs, 1);
+  };
+  if (!std::ranges::equal(workload.training.state, assign.placement().variables(), same)) {
     return Error(StatusCode::kFailedPrecondition, "its model is not the coordinator's");
   }
   return OkStatus();

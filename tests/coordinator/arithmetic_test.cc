@@ -160,9 +160,8 @@ TEST_F(ArithmeticTest, AnOverflowStopsTheJobByNameAndLeavesTheCheckpointsFinite)
   EXPECT_TRUE(Fails(status, StatusCode::kAborted, "step 3", "'fc.weight'", "not finite"));
   const auto checkpoints = Unwrap(checkpoint::List(LocalStorage(), out_));
   ASSERT_EQ(checkpoints.size(), 1);
-  ASSERT_LE(checkpoints[0].step, 2);
-  EXPECT_THAT(ReadTensors(out_)["fc.bias"],
-              ElementsAre(FloatNear(checkpoints[0].step == 1 ? 0.2 : 0.32, 1e-6)));
+  EXPECT_EQ(checkpoints[0].step, 2);
+  EXPECT_THAT(ReadTensors(out_)["fc.bias"], ElementsAre(FloatNear(0.32, 1e-6)));
 }
 
 TEST_F(ArithmeticTest, ALayerThatTheLossDoesNotReachKeepsItsValues) {

@@ -26,8 +26,11 @@ class RecoveryTest : public JobTest {
       SCOPED_TRACE(fmt::format("seed {}", seed));
       ASSERT_OK(LocalStorage().Remove(out_));
       Simulation cluster(
-          Job({"checkpoint={every_steps: 4, every_seconds: 0.3}"}), out_,
-          {1 + static_cast<int>(seed % 3), 1 + static_cast<int>(seed / 3 % 3), seed});
+          Job({"checkpoint={every_steps: 4, every_seconds: 0.3, keep: 1}",
+               seed % 4 < 2 ? "checkpoint.layout=per-variable" : "checkpoint.layout=combined"}),
+          out_,
+          {1 + static_cast<int>(seed % 3), 1 + static_cast<int>(seed / 3 % 3), seed,
+           /*private_storage=*/seed % 2 == 1});
       for (int kills = 0; kills < 8 && !cluster.RunFor(cluster.random()() % 700); ++kills) {
         const size_t victim = cluster.random()() % cluster.size();
         cluster.Kill(victim);
@@ -60,10 +63,11 @@ TEST_F(RecoveryTest, KillsOfAnyRoleAtAnyMomentLeaveTheSameBits) { SurviveKills(0
 using SlowRecoveryTest = RecoveryTest;
 TEST_F(SlowRecoveryTest, ManyMoreKillsLeaveTheSameBits) { SurviveKills(18, 400); }
 
-TEST_F(RecoveryTest, ALostTrainerOrCoordinatorCostsNoRollback) {
+TEST_F(RecoveryTest, ALostTrainerOrCoordinatorCostsNoRollbackAndATrainerNoCheckpoint) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
     ASSERT_OK(LocalStorage().Remove(out_));
-    Simulation cluster(Job({"train.log_every=1"}), out_, {2, 3, seed});
+    Simulation cluster(Job({"train.log_every=1", "checkpoint={every_steps: 3, keep: 99}"}), out_,
+                       {2, 3, seed});
     ASSERT_FALSE(cluster.RunFor(1000 + 13 * seed));
     const size_t victim = seed % 2 == 0 ? Simulation::kCoordinator : cluster.size() - 1;
     cluster.Kill(victim);
@@ -74,6 +78,8 @@ TEST_F(RecoveryTest, ALostTrainerOrCoordinatorCostsNoRollback) {
       EXPECT_GT(line["step"], std::exchange(last, line["step"].get<int>())) << "seed " << seed;
     }
     EXPECT_EQ(ReadJson(out_ + "/summary.json")["restarts"], 1);
+    if (victim == Simulation::kCoordinator) continue;
+    EXPECT_EQ(Unwrap(checkpoint::List(LocalStorage(), out_)).size(), 10) << "seed " << seed;
   }
 }
 
@@ -119,21 +125,6 @@ TEST_F(RecoveryTest, MembersGiveUpOnACoordinatorThatNeverComesBack) {
     EXPECT_TRUE(Fails(cluster.role(member).ending()->status, StatusCode::kUnavailable,
                       "no coordinator answered at coordinator"));
   }
-}
-
-TEST_F(RecoveryTest, EveryCheckpointWrittenWhileTrainingGoesOnHoldsItsOwnStep) {
-  ASSERT_OK(
-      Simulate(job_, {"checkpoint={every_steps: 2, keep: 100}", "train.steps=8"}, out_, {2, 2}));
-  const auto checkpoints = Unwrap(checkpoint::List(LocalStorage(), out_));
-  ASSERT_EQ(checkpoints.size(), 4);
-  for (const auto& [step, path] : checkpoints) {
-    EXPECT_TRUE(SameBits(ReadTensors(path), Undisturbed({fmt::format("train.steps={}", step)})));
-  }
-}
-
-TEST_F(RecoveryTest, SavesFallDueByTheClock) {
-  ASSERT_OK(Simulate(job_, {"checkpoint={every_seconds: 0.1, keep: 100}"}, out_, {2, 2}));
-  EXPECT_GT(Unwrap(checkpoint::List(LocalStorage(), out_)).size(), 2);
 }
 
 }  // namespace

@@ -109,9 +109,7 @@ TEST_F(ClusterTest, AFrozenTrainerIsNamedAndIsHarmlessWhenItWakes) {
 }
 
 TEST_F(ClusterTest, NoChildOutlivesAKilledLauncher) {
-  setenv("TMPDIR", folder_.path().c_str(), /*replace=*/1);  // It cannot remove its sockets.
   Running job(Train(2, 2) + endless_);
-  unsetenv("TMPDIR");
   ASSERT_TRUE(Passes(0));
   const std::vector<pid_t> children = job.Children();
   ASSERT_EQ(children.size(), 5);

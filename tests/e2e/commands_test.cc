@@ -131,21 +131,6 @@ TEST_F(CommandsTest, AResumeWithAnotherModelIsRefusedAndOneWithAnotherRateIsLogg
   EXPECT_THAT(resumed.err, HasSubstr("optimizer.lr was 0.002 and is now 0.01"));
 }
 
-TEST_F(CommandsTest, ADamagedCheckpointIsNamedAndNeverAFreshStart) {
-  ASSERT_TRUE(Succeeded(Train({"--set", "train.steps=3"})));
-  std::string damaged;
-  for (const auto& entry :
-       std::filesystem::directory_iterator(out_ + "/checkpoints/step-00000003")) {
-    if (entry.file_size() > 100'000) damaged = entry.path();
-  }
-  std::string bytes = ReadFile(damaged);
-  bytes[50'000] ^= 1;
-  folder_.Write(damaged, bytes);
-  const Result result = Train();
-  EXPECT_EQ(result.status, 1);
-  EXPECT_THAT(result.err, HasSubstr(damaged));
-}
-
 TEST_F(CommandsTest, TcpNeedsCredentialsAndAUrlIsNeverAFolder) {
   EXPECT_TRUE(Refused(Oarlock({"trainer", "--coordinator", "127.0.0.1:1"}),
                       {"--credentials", "--insecure"}));

@@ -26,8 +26,13 @@ Running::Running(const Strings& arguments, const std::string& terminal) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, 1, out.c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_addopen(&actions, 2, err.c_str(), O_WRONLY | O_CREAT | O_NOCTTY, 0600);
+  // A launcher that is killed cannot remove its sockets.
+  std::string temporary = "TMPDIR=" + streams_.path();
+  std::vector<char*> variables = {temporary.data()};
+  for (char** variable = environ; *variable != nullptr; ++variable) variables.push_back(*variable);
+  variables.push_back(nullptr);
   OARLOCK_CHECK(posix_spawn(&pid_, OARLOCK_PROGRAM, &actions, nullptr,
-                            const_cast<char* const*>(argv.data()), environ) == 0);
+                            const_cast<char* const*>(argv.data()), variables.data()) == 0);
   posix_spawn_file_actions_destroy(&actions);
 }
 

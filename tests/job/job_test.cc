@@ -256,7 +256,7 @@ TEST_F(JobTest, PathsFromSetAreRelativeToTheWorkingFolder) {
   const proto::Job job = Unwrap(Set({"data.eval=*.csv", "train.init_from=a/b"}));
   EXPECT_THAT(job.data().train().files(), ElementsAre(folder_ / "day-*.csv"));
   EXPECT_THAT(job.data().eval().files(), ElementsAre(std::filesystem::absolute("*.csv")));
-  EXPECT_EQ(job.train().init_from(), std::filesystem::absolute("a/b"));
+  EXPECT_EQ(job.train().init_from().path(), std::filesystem::absolute("a/b"));
 }
 
 TEST_F(JobTest, DifferencesIgnoreLinesAndTheOrderOfKeysButNotOfLayers) {

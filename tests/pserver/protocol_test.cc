@@ -24,7 +24,7 @@ class ProtocolTest : public ::testing::Test {
     ASSERT_OK(server_side_->Listen("pserver"));
     link_ = trainer_side_->Connect("pserver", absl::ZeroDuration());
     server_.Fence(generation_);
-    ASSERT_OK(server_.Load(load_));
+    ASSERT_OK(server_.Load(load_, LocalStorage(), nullptr));
   }
 
   void Send(rpc::Message message) {
@@ -97,7 +97,7 @@ TEST_F(ProtocolTest, RepeatedPushesAndCommitsCountOnce) {
 
 TEST_F(ProtocolTest, AReadyNeverChangesOnceGiven) {
   Push(0, {0, 2}, {2, 2});
-  ASSERT_OK(server_.Save({}));
+  server_.RequestSave({});
   Push(0, {0, 2}, {2, 2});
   Commit(0);
   Push(1, {0, 2}, {2, 2});
@@ -108,7 +108,7 @@ TEST_F(ProtocolTest, AFenceSilencesOlderTrainersAndALoadDropsTheirGradients) {
   Push(0, {0, 1}, {100, 100});
   EXPECT_FALSE(server_.Fence(2).holds_every_part());
   load_.mutable_catch_up();
-  ASSERT_OK(server_.Load(load_));
+  ASSERT_OK(server_.Load(load_, LocalStorage(), nullptr));
   Push(0, {0, 2}, {100, 100});
   EXPECT_THAT(Answers(), ElementsAre());
   generation_ = 2;
@@ -124,7 +124,7 @@ TEST_F(ProtocolTest, AServerOneStepBehindFinishesItFromTheStoredCommit) {
   load_.set_step(1);
   load_.mutable_catch_up()->set_examples(2);
   load_.mutable_catch_up()->set_clip_scale(0.5);
-  ASSERT_OK(server_.Load(load_));
+  ASSERT_OK(server_.Load(load_, LocalStorage(), nullptr));
   Commit(0);
   EXPECT_THAT(Answers(), ElementsAre("ready 0", "values 1: -0.5 -1"));
 }

@@ -10,6 +10,65 @@
 
 namespace oarlock::testing {
 
+namespace {
+
+class NoStorage final : public Storage {
+ public:
+  Entry Find(const std::string& /*path*/) override { return Entry::kMissing; }
+  StatusOr<std::vector<std::string>> List(const std::string& path) override { return None(path); }
+  StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) override {
+    return None(path);
+  }
+  StatusOr<std::unique_ptr<WritableFile>> Create(const std::string& path) override {
+    return None(path);
+  }
+  Status AppendToLog(const std::string& path, std::string_view /*text*/) override {
+    return None(path);
+  }
+  Status Remove(const std::string& path) override { return None(path); }
+  StatusOr<std::unique_ptr<FolderLock>> Lock(const std::string& path) override {
+    return None(path);
+  }
+
+ private:
+  static Status None(const std::string& path) { return absl::NotFoundError(path); }
+};
+
+}  // namespace
+
+// For calls that block: while one waits, the coordinator runs.
+class Simulation::CallingTransport final : public rpc::Transport {
+ public:
+  explicit CallingTransport(Simulation& simulation) : simulation_(simulation) {}
+
+  StatusOr<std::string> Listen(const std::string& address) override {
+    return inner_->Listen(address);
+  }
+  rpc::LinkId Connect(const std::string& address, absl::Duration patience) override {
+    return inner_->Connect(address, patience);
+  }
+  void Send(rpc::LinkId link, rpc::Message message) override {
+    inner_->Send(link, std::move(message));
+  }
+  void Close(rpc::LinkId link) override { inner_->Close(link); }
+  void Post(rpc::Task task) override { inner_->Post(std::move(task)); }
+  StatusOr<Memory> Allocate(size_t bytes) override { return inner_->Allocate(bytes); }
+
+  std::optional<rpc::Event> Receive(absl::Duration wait) override {
+    if (wait > absl::ZeroDuration()) {
+      simulation_.now_ += absl::Microseconds(100);
+      Process& coordinator = simulation_.processes_[kCoordinator];
+      if (coordinator.role != nullptr && coordinator.role->ending()) coordinator.transport.reset();
+      simulation_.TurnOf(coordinator);
+    }
+    return inner_->Receive(wait);
+  }
+
+ private:
+  Simulation& simulation_;
+  const std::unique_ptr<rpc::Transport> inner_ = simulation_.network_.MakeTransport();
+};
+
 Simulation::Simulation(proto::Job job, std::string folder, ClusterShape shape)
     : job_(std::move(job)),
       folder_(std::move(folder)),
@@ -27,13 +86,17 @@ void Simulation::Kill(size_t process) {
 }
 
 void Simulation::Start(size_t process) {
+  static NoStorage no_storage;
   Process& started = processes_[process];
   started.transport = network_.MakeTransport();
   const rpc::Environment environment = {
       .transport = *started.transport,
-      .storage = LocalStorage(),
+      .storage = shape_.private_storage && process != kCoordinator ? no_storage : LocalStorage(),
       .now = [this] { return now_; },
       .background = [&started](rpc::Task task) { started.background.push_back(std::move(task)); },
+      .open_transport = [this]() -> StatusOr<std::unique_ptr<rpc::Transport>> {
+        return std::make_unique<CallingTransport>(*this);
+      },
       .patience = absl::Seconds(30),
       .host = "simulated",
       .process_id = ++started_};
@@ -54,12 +117,16 @@ void Simulation::Start(size_t process) {
 
 void Simulation::Turn() {
   now_ += absl::Milliseconds(1);
-  Process& process = processes_[random_() % size()];
-  if (process.role == nullptr) return;
+  TurnOf(processes_[random_() % size()]);
+}
+
+void Simulation::TurnOf(Process& process) {
+  if (process.role == nullptr || process.role->ending()) return;
   // Saves are slow, so that steps overtake them.
   if (!process.background.empty() && random_() % 40 == 0) {
-    process.background.front()();
+    const rpc::Task task = std::move(process.background.front());
     process.background.pop_front();
+    task();
   }
   process.role->Turn(absl::ZeroDuration());
 }

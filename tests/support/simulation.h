@@ -21,6 +21,8 @@ struct ClusterShape {
   int trainers = 1;
   int pservers = 1;
   uint64_t seed = 0;
+  // Pservers see no file at all.
+  bool private_storage = false;
 };
 
 class Simulation {
@@ -50,7 +52,10 @@ class Simulation {
     std::deque<rpc::Task> background;
   };
 
+  class CallingTransport;
+
   void Turn();
+  void TurnOf(Process& process);
 
   const proto::Job job_;
   const std::string folder_;
