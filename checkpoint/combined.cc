@@ -152,7 +152,7 @@ StatusOr<std::unique_ptr<Reader>> OpenCombined(const std::string& path,
   StatusOr<proto::Manifest> manifest = ParseManifest(metadata[kManifestKey]);
   RETURN_IF_ERROR(WithContext(manifest.status(), path));
 
-  const auto whole =
+  auto whole =
       std::make_shared<const TensorFile>(TensorFile{path, std::move(file), *std::move(header)});
   auto reader = MakeCheckedReader(path, *std::move(manifest),
                                   [whole](int, const proto::ShardFile&) { return whole; });

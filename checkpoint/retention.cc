@@ -40,7 +40,7 @@ Status TidyAndCheck(Storage& storage, const std::string& path, bool every_byte) 
 // Whether the step has an undamaged checkpoint.
 StatusOr<bool> Counts(Storage& storage, const Save& save, bool every_byte) {
   for (const std::string& path : std::views::reverse(save.published)) {
-    const Status checked = TidyAndCheck(storage, path, every_byte);
+    Status checked = TidyAndCheck(storage, path, every_byte);
     if (checked.ok()) return true;
     if (!absl::IsDataLoss(checked)) return checked;
   }

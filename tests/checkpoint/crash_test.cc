@@ -52,7 +52,8 @@ class Faults : public ::testing::TestWithParam<Layout> {
     const Status saved = SaveAndPrune(storage, GetParam(), step, 2);
     const bool faulted = storage.Heal();
     // Only a failure to remove combined shards goes unreported, and then Prune removes them.
-    if (faulted && !(saved.ok() && GetParam() == kCombined && storage.files.size() == 1)) {
+    const bool mended = saved.ok() && GetParam() == kCombined && storage.files.size() == 1;
+    if (faulted && !mended) {
       EXPECT_TRUE(Fails(saved, StatusCode::kUnknown, "out/checkpoints", "Input/output error"));
     } else {
       EXPECT_OK(saved);
