@@ -30,6 +30,15 @@ Executor::Executor(kernels::Device& device, const proto::Program& program, const
       lifetimes_[step.outputs.emplace_back(indices_.at(name))] = {.first = now, .last = now};
     }
   }
+  std::vector<bool> given(owners_.size());
+  for (const Step& step : steps_) {
+    for (const int output : step.outputs) given[output] = true;
+  }
+  for (int i = 0; i < program_.variables_size(); ++i) {
+    if (!given[i] && owners_[i] == i && program_.variables(i).kind() != proto::Variable::HANDLE) {
+      feeds_.push_back(i);
+    }
+  }
   for (const std::string& fetch : fetches) {
     lifetimes_[owners_[indices_.at(fetch)]].last = static_cast<int>(steps_.size());
   }
@@ -41,12 +50,10 @@ void Executor::Bind(const std::string& variable, float* address) {
 
 Status Executor::Start(int64_t rows, const kernels::RunContext& context) {
   OARLOCK_CHECK(rows > 0);
-  for (int i = 0; i < program_.variables_size(); ++i) {
-    const proto::Variable& variable = program_.variables(i);
-    if (bound_[i] == nullptr && variable.kind() != proto::Variable::TEMPORARY &&
-        variable.kind() != proto::Variable::HANDLE) {
-      return BadInput("the requested outputs need '{}', which was not given", variable.name());
-    }
+  for (const int feed : feeds_) {
+    if (bound_[feed] != nullptr) continue;
+    return BadInput("the requested outputs need '{}', which was not given",
+                    program_.variables(feed).name());
   }
   auto plan = plans_.find(rows);
   if (plan == plans_.end()) {

@@ -34,8 +34,9 @@ class Executor {
   }
   bool Uses(const std::string& variable) const { return indices_.contains(variable); }
 
-  // Keeps a variable at this aligned device address in later runs. Inputs, parameters and
-  // statistics must be bound, and a temporary may be. Views of one tensor share their address.
+  // Keeps a variable at this aligned device address from now on. Inputs, parameters and
+  // statistics must be bound: before the run, or when the caller's op that gives them is reached. A
+  // temporary may be. Views of one tensor share their address.
   void Bind(const std::string& variable, float* address);
 
   // Names a variable that is needed and not bound, before anything runs.
@@ -75,6 +76,8 @@ class Executor {
   std::vector<int> owners_;
   std::vector<Lifetime> lifetimes_;
   std::vector<float*> bound_;
+  // The variables that no op gives.
+  std::vector<int> feeds_;
 
   std::map<int64_t, Plan> plans_;
   Memory arena_;

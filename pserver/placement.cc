@@ -21,26 +21,28 @@ proto::Placement Place(const std::vector<proto::Variable>& variables, int pserve
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), elements);
 
-  // A large parameter goes to every pserver in even runs, so that all share each transfer.
+  const auto weight = [&](int index) { return 1 + placement.variables(index).slots_size(); };
+  int64_t total = 0;
+  for (const int index : order) total += elements(index) * weight(index);
+  const int64_t share = CeilDiv(total, pservers);
+
+  // Largest first, each to the emptiest pserver, and cut only where it would overfill that one: a
+  // trainer on the same host uses a whole variable in place, but has to copy pieces together.
   std::vector<int64_t> loads(pservers);
-  std::vector<int> emptiest(pservers);
   std::vector<std::vector<proto::Piece>> pieces(order.size());
   for (const int index : order) {
-    const proto::Variable& variable = placement.variables(index);
     const int64_t size = elements(index);
-    const int64_t chunks =
-        variable.kind() == proto::Variable::PARAMETER ? CeilDiv(size, kChunkElements) : 1;
-    const int64_t runs = std::min<int64_t>(chunks, pservers);
-    std::iota(emptiest.begin(), emptiest.end(), 0);
-    std::ranges::stable_sort(emptiest, {}, [&](int pserver) { return loads[pserver]; });
-    for (int64_t run = 0, begin = 0; run < runs; ++run) {
-      const int64_t length = (chunks / runs + (run < chunks % runs ? 1 : 0)) * kChunkElements;
+    const bool divisible = placement.variables(index).kind() == proto::Variable::PARAMETER;
+    for (int64_t begin = 0; begin < size;) {
+      const auto emptiest = std::ranges::min_element(loads);
+      const int64_t room = std::max<int64_t>(CeilDiv(share - *emptiest, weight(index)), 1);
       proto::Piece& piece = pieces[index].emplace_back();
       piece.set_variable(index);
-      piece.set_pserver(emptiest[run]);
+      piece.set_pserver(static_cast<int>(emptiest - loads.begin()));
       piece.set_begin(begin);
-      piece.set_end(begin = run + 1 == runs ? size : begin + length);
-      loads[piece.pserver()] += SizeOf(piece) * (1 + variable.slots_size());
+      piece.set_end(begin =
+                        divisible ? std::min(size, begin + RoundUp(room, kChunkElements)) : size);
+      *emptiest += SizeOf(piece) * weight(index);
     }
   }
   for (const std::vector<proto::Piece>& of_variable : pieces) {

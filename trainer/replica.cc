@@ -17,7 +17,7 @@ StatusOr<std::unique_ptr<Replica>> Replica::Create(kernels::Device& device,
   return replica;
 }
 
-StatusOr<bool> Replica::Pull(const Route& route) {
+StatusOr<const float*> Replica::Pull(const Route& route) {
   const proto::Placement& placement = client_.placement();
   const bool constant = pserver::IsConstant(placement.variables(route.variable));
   bool whole = true;
@@ -26,6 +26,11 @@ StatusOr<bool> Replica::Pull(const Route& route) {
     const rpc::Payload* values = connection->Values(piece);
     whole &= values != nullptr;
     if (values == nullptr) continue;
+    if (const float* floats = values->floats();
+        floats != nullptr && route.pieces.size() == 1 && device_.uses_host_memory() &&
+        reinterpret_cast<uintptr_t>(floats) % kAlignment == 0) {
+      return floats;
+    }
     auto* target =
         reinterpret_cast<std::byte*>(address(route.variable) + placement.pieces(piece).begin());
     for (const Bytes fragment : values->fragments) {
@@ -34,7 +39,7 @@ StatusOr<bool> Replica::Pull(const Route& route) {
     }
     steps_[piece] = client_.step();
   }
-  return whole;
+  return whole ? address(route.variable) : nullptr;
 }
 
 }  // namespace oarlock::trainer

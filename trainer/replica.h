@@ -24,13 +24,15 @@ class Replica {
 
   kernels::Device& device() const { return device_; }
   pserver::Client& client() const { return client_; }
-  float* address(int variable) const { return Floats(memory_) + offsets_[variable]; }
 
-  // Brings a variable up to the client's step. Returns false if its values have not all arrived.
-  StatusOr<bool> Pull(const Route& route);
+  // Where a variable's values at the client's step are, or null if they have not all arrived. On
+  // a CPU, one that arrives whole is used where it lies, which may be a pserver's own memory.
+  StatusOr<const float*> Pull(const Route& route);
 
  private:
   Replica(kernels::Device& device, pserver::Client& client) : device_(device), client_(client) {}
+
+  float* address(int variable) const { return Floats(memory_) + offsets_[variable]; }
 
   kernels::Device& device_;
   pserver::Client& client_;

@@ -44,11 +44,7 @@ void ShardedGraph::BindHandles() {
     route.variable = placement.pieces(pieces[0]).variable();
     auto handle = op.inputs().end() - std::ssize(pieces);
     for (const int64_t piece : pieces) route.pieces.emplace_back(piece, connections.at(*handle++));
-    if (op.type() == "pull") {
-      executor_.Bind(op.outputs(0), replica_.address(route.variable));
-    } else {
-      pushes_.emplace_back(op.inputs(0), &route);
-    }
+    if (op.type() == "push") pushes_.emplace_back(op.inputs(0), &route);
   }
 }
 
@@ -75,11 +71,12 @@ StatusOr<bool> ShardedGraph::Run(const Pusher& push) {
       RETURN_IF_ERROR(push(routes_.at(op), executor_.Address(op->inputs(0))));
       continue;
     }
-    ASSIGN_OR_RETURN(const bool pulled, replica_.Pull(routes_.at(op)));
-    if (!pulled) {
+    ASSIGN_OR_RETURN(const float* values, replica_.Pull(routes_.at(op)));
+    if (values == nullptr) {
       stalled_ = op;
       return false;
     }
+    executor_.Bind(op->outputs(0), const_cast<float*>(values));  // No op writes a parameter.
   }
 }
 
