@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <cstring>
 #include <filesystem>
 
 #include "base/descriptor.h"
+#include "base/memory.h"
 #include "base/storage.h"
 
 namespace oarlock {
@@ -84,19 +86,32 @@ class LocalWritableFile final : public WritableFile {
     if (!temporary_.empty()) unlink(temporary_.c_str());
   }
 
+  // Past its first MiB, a file goes to the disk directly. Finding pages for the page cache costs
+  // several times the CPU of all else in a save, and would evict the job's data.
   Status Append(Bytes bytes) override {
-    RETURN_IF_ERROR(WriteFully(descriptor_, bytes, path_));
-    written_ += std::ssize(bytes);
-    // The disk starts now, not at Commit. This is only a hint: Commit's fsync reports any failure.
-    constexpr int64_t kWriteBehindBytes = int64_t{8} << 20;
-    if (const int64_t ready = written_ - written_ % kWriteBehindBytes; ready > started_) {
-      sync_file_range(descriptor_.get(), started_, ready - started_, SYNC_FILE_RANGE_WRITE);
-      started_ = ready;
+    if (const size_t head = std::min(bytes.size(), head_left_); head > 0) {
+      RETURN_IF_ERROR(WriteFully(descriptor_, bytes.first(head), path_));
+      head_left_ -= head;
+      bytes = bytes.subspan(head);
+    }
+    if (!bytes.empty() && block_ == nullptr) {
+      ASSIGN_OR_RETURN(block_, AllocateHost(kBlockBytes));
+      fcntl(descriptor_.get(), F_SETFL, O_DIRECT);  // Where it is not offered, the cache serves.
+    }
+    while (!bytes.empty()) {
+      const size_t count = std::min(bytes.size(), kBlockBytes - filled_);
+      std::memcpy(block_.get() + filled_, bytes.data(), count);
+      bytes = bytes.subspan(count);
+      if ((filled_ += count) == kBlockBytes) RETURN_IF_ERROR(WriteBlock());
     }
     return OkStatus();
   }
 
   Status Commit() override {
+    if (filled_ > 0) {
+      fcntl(descriptor_.get(), F_SETFL, 0);  // Direct writes must be whole sectors.
+      RETURN_IF_ERROR(WriteBlock());
+    }
     if (fsync(descriptor_.get()) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) {
       return SystemError(path_);
     }
@@ -105,11 +120,19 @@ class LocalWritableFile final : public WritableFile {
   }
 
  private:
+  static constexpr size_t kHeadBytes = size_t{1} << 20;
+  static constexpr size_t kBlockBytes = size_t{4} << 20;
+
+  Status WriteBlock() {
+    return WriteFully(descriptor_, {block_.get(), std::exchange(filled_, 0)}, path_);
+  }
+
   std::string path_;
   std::string temporary_;
   Descriptor descriptor_;
-  int64_t written_ = 0;
-  int64_t started_ = 0;
+  size_t head_left_ = kHeadBytes;
+  Memory block_;
+  size_t filled_ = 0;
 };
 
 struct LocalLock final : FolderLock {

@@ -1,5 +1,6 @@
 #include "kernels/optimizer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -8,6 +9,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/optimizer.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 
 #include "kernels/simd-inl.h"
@@ -22,14 +24,21 @@ namespace {
 template <Rule kRule>
 void UpdateWith(const Update update, const float* gradient, const State source, const State target,
                 int64_t count) {
-  ForEachVector(count, [&](int64_t index, auto lanes) OARLOCK_INLINE {
+  const auto apply = [&](int64_t index, auto lanes) OARLOCK_INLINE {
     Vector state[1 + kMostSlots];
 #pragma GCC unroll 4
     for (int i = 0; i <= kSlotCount<kRule>; ++i) state[i] = lanes.Load(source[i] + index);
     ApplyRule<kRule>(update, lanes.Load(gradient + index), state);
 #pragma GCC unroll 4
     for (int i = 0; i <= kSlotCount<kRule>; ++i) lanes.Store(state[i], target[i] + index);
+  };
+  const bool aligned = std::all_of(target.begin(), target.end(), [](const float* tensor) {
+    return reinterpret_cast<uintptr_t>(tensor) % sizeof(Vector) == 0;
   });
+  if (target == source || !aligned) return ForEachVector(count, apply);
+  // A separate target is not in the cache, and fetching it would be half as much traffic again.
+  ForEachVector<StreamedLanes>(count, apply);
+  hwy::FlushStream();
 }
 
 void UpdateRange(const Update& update, const float* gradient, const State& source,

@@ -35,6 +35,13 @@ struct AllLanes {
   static HWY_INLINE Vector Select(Vector values, Vector /*others*/) { return values; }
 };
 
+// Stores bypass the cache. They must be aligned, and flushed before another thread reads them.
+struct StreamedLanes : AllLanes {
+  static HWY_INLINE void Store(Vector values, float* target) {
+    hn::Stream(values, kFloats, target);
+  }
+};
+
 // Touches no memory past `count` floats. The other lanes load as zero.
 struct FirstLanes {
   HWY_INLINE Vector Load(const float* source) const {
@@ -74,10 +81,10 @@ struct FirstLanes {
 };
 
 // Calls body(index, lanes) for each vector of [0, count).
-template <typename Body>
+template <typename Whole = AllLanes, typename Body>
 HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
   int64_t index = 0;
-  for (; index + kLanes <= count; index += kLanes) body(index, AllLanes());
+  for (; index + kLanes <= count; index += kLanes) body(index, Whole());
   if (index < count) body(index, FirstLanes{count - index});
 }
 

@@ -1,5 +1,6 @@
 #include "launch/process.h"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
@@ -37,7 +38,12 @@ rpc::Environment Process::environment() {
     std::erase_if(background_, [](const std::future<void>& work) {
       return work.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
-    background_.push_back(std::async(std::launch::async, std::move(task)));
+    background_.push_back(std::async(std::launch::async, [task = std::move(task)] {
+      // On Linux this is for the thread alone. It then gets a tenth of a core that a step wants
+      // too.
+      setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 10);
+      task();
+    }));
   };
   return {.transport = *transport_,
           .storage = LocalStorage(),

@@ -59,7 +59,7 @@ Status Server::LoadAfresh(const proto::Load& load, Storage& storage) {
     ASSIGN_OR_RETURN(source, checkpoint::Open(storage, load.source()));
   }
   RETURN_IF_ERROR(shard.Fill(load.seed(), source.get(), load.origins()));
-  if (load.saves_midway()) shard.PrepareSpare(environment_);
+  if (load.saves_midway()) RETURN_IF_ERROR(shard.PrepareSpare());
   shard_.emplace(std::move(shard));
   step_ = load.step();
   return OkStatus();

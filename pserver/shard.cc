@@ -75,15 +75,15 @@ StatusOr<Shard> Shard::Create(std::shared_ptr<const proto::Placement> placement,
   }
   layout.placement = std::move(placement);
   shard.layout_ = std::make_shared<Layout>(std::move(layout));
-  ASSIGN_OR_RETURN(shard.current_, Allocate(transport, *shard.layout_));
+  ASSIGN_OR_RETURN(shard.current_, shard.Allocate());
   return shard;
 }
 
-StatusOr<std::shared_ptr<const Shard::Buffer>> Shard::Allocate(rpc::Transport& transport,
-                                                               const Layout& layout) {
+StatusOr<std::shared_ptr<const Shard::Buffer>> Shard::Allocate() const {
   Buffer buffer;
-  ASSIGN_OR_RETURN(buffer.values, transport.Allocate(layout.value_offsets.back() * sizeof(float)));
-  ASSIGN_OR_RETURN(buffer.slots, AllocateHost(layout.slot_offsets.back() * sizeof(float)));
+  ASSIGN_OR_RETURN(buffer.values,
+                   transport_.Allocate(layout_->value_offsets.back() * sizeof(float)));
+  ASSIGN_OR_RETURN(buffer.slots, AllocateHost(layout_->slot_offsets.back() * sizeof(float)));
   return std::make_shared<const Buffer>(std::move(buffer));
 }
 
@@ -115,26 +115,18 @@ Status Shard::Fill(uint64_t seed, const checkpoint::Reader* source, const Origin
   return OkStatus();
 }
 
-void Shard::PrepareSpare(const rpc::Environment& environment) {
-  environment.background([&transport = transport_, layout = layout_, spare = spare_] {
-    // If there is no room now, the step that needs it will say so.
-    const auto buffer = Allocate(transport, *layout);
-    if (!buffer.ok()) return;
-    Populate((*buffer)->values, layout->value_offsets.back() * sizeof(float));
-    Populate((*buffer)->slots, layout->slot_offsets.back() * sizeof(float));
-    transport.Post([spare, made = *buffer] {
-      if (*spare == nullptr) *spare = made;
-    });
-  });
+Status Shard::PrepareSpare() {
+  ASSIGN_OR_RETURN(spare_, Allocate());
+  Populate(spare_->values, layout_->value_offsets.back() * sizeof(float));
+  Populate(spare_->slots, layout_->slot_offsets.back() * sizeof(float));
+  return OkStatus();
 }
 
 Status Shard::Apply(const Parts& parts, const proto::Commit& commit, int64_t total_steps) {
   const std::shared_ptr<const Buffer> source = current_;
   if (const auto snapshot = snapshot_.lock(); snapshot != nullptr && snapshot->buffer_ == source) {
-    if (*spare_ == nullptr) {
-      ASSIGN_OR_RETURN(*spare_, Allocate(transport_, *layout_));
-    }
-    std::swap(current_, *spare_);
+    if (spare_ == nullptr) RETURN_IF_ERROR(PrepareSpare());
+    std::swap(current_, spare_);
   }
   const Layout& layout = *layout_;
   const double scale = commit.clip_scale() / static_cast<double>(commit.examples());

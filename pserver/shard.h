@@ -9,7 +9,7 @@
 #include "kernels/optimizer.h"
 #include "proto/services.pb.h"
 #include "pserver/parts.h"
-#include "rpc/role.h"
+#include "rpc/transport.h"
 
 namespace oarlock::pserver {
 
@@ -31,8 +31,9 @@ class Shard {
   using Origins = google::protobuf::RepeatedPtrField<proto::Origin>;
   Status Fill(uint64_t seed, const checkpoint::Reader* source, const Origins& origins);
 
-  // Gets ready, in the background, the memory that the step after a Cut will write.
-  void PrepareSpare(const rpc::Environment& environment);
+  // Takes now the memory that the step after a Cut will write, so that the step need not wait for
+  // it, and a job that has no room to save finds out at its start.
+  Status PrepareSpare();
 
   // One fused pass: sums the parts and updates every piece.
   Status Apply(const Parts& parts, const proto::Commit& commit, int64_t total_steps);
@@ -67,17 +68,14 @@ class Shard {
   };
 
   Shard(rpc::Transport& transport, ThreadPool& pool) : transport_(transport), pool_(pool) {}
-  static StatusOr<std::shared_ptr<const Buffer>> Allocate(rpc::Transport& transport,
-                                                          const Layout& layout);
+  StatusOr<std::shared_ptr<const Buffer>> Allocate() const;
 
   rpc::Transport& transport_;
   ThreadPool& pool_;
   std::shared_ptr<const Layout> layout_;
   std::vector<Span> spans_;
   std::shared_ptr<const Buffer> current_;
-  // Boxed, since PrepareSpare's work may end after the shard.
-  std::shared_ptr<std::shared_ptr<const Buffer>> spare_ =
-      std::make_shared<std::shared_ptr<const Buffer>>();
+  std::shared_ptr<const Buffer> spare_;
   std::weak_ptr<const Snapshot> snapshot_;
 };
 
