@@ -1,0 +1,182 @@
+"""Times saves and restores of 2 GiB of state, beside PyTorch's DCP and a plain write and sync.
+
+Oarlock runs as a coordinator, two pservers and a trainer. The two take turns.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+
+from run import BENCH, RunError, execute, say
+
+Figures = dict[str, float]
+PSERVERS = ("pserver-0", "pserver-1")
+STEPS_AROUND_A_SAVE = 8
+# A label, Oarlock's figure, and the peer's that it is held against.
+ROWS = [
+    ("Longest delay to a step, s", "delay", "async_stall_s", "DCP's pause"),
+    ("The same with no save, s", "noise", "", ""),
+    ("Save, s", "save", "raw_write_s", "plain write and sync"),
+    ("Verified restore, s", "restore", "load_s", "DCP's load"),
+    ("Coordinator's peak memory, MiB", "coordinator", "", ""),
+    ("Pservers' extra memory, MiB", "extra", "", ""),
+    ("`ckpt convert`'s peak memory, MiB", "convert", "", ""),
+]
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + 300
+    while not condition():
+        if time.monotonic() > deadline:
+            raise RunError(f"gave up waiting for {what}")
+        time.sleep(0.05)
+
+
+class Cluster:
+    def __init__(self, program: Path, folder: Path) -> None:
+        self.program, self.folder, self.out = program, folder, folder / "out"
+        self.address = f"unix:{folder}/socket"
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, *arguments: str | Path) -> None:
+        with open(self.folder / name, "w") as log:
+            self.processes[name] = subprocess.Popen(
+                [self.program, *arguments], stdout=log, stderr=log
+            )
+
+    @contextlib.contextmanager
+    def running(self, *changes: str) -> Iterator[None]:
+        try:
+            self.start(
+                "coordinator",
+                *("coordinator", BENCH / "checkpoint-job.yaml", "--out", self.out),
+                *("--listen", self.address, "--trainers", "1", "--pservers", "2"),
+                *(f"--set={change}" for change in changes),
+            )
+            for name in PSERVERS:
+                self.start(name, "pserver", "--coordinator", self.address)
+            self.start("trainer", "trainer", "--coordinator", self.address, "--device", "cpu")
+            yield
+        finally:
+            for process in self.processes.values():
+                process.kill()
+                process.wait()
+
+    def step_seconds(self) -> list[float]:
+        path = self.out / "metrics.jsonl"
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [1 / json.loads(line)["samples_per_second"] for line in lines]
+
+    def take_steps(self, count: int) -> list[float]:
+        before = len(self.step_seconds())
+        wait_until(lambda: len(self.step_seconds()) >= before + count, "steps")
+        return self.step_seconds()[before:]
+
+    def save(self) -> float:
+        start = time.perf_counter()
+        subprocess.run([self.program, "save", self.out], check=True, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - start
+
+    def loaded_at(self, name: str) -> float:
+        def found() -> list[str]:
+            return re.findall(r"^(\S+ \S+) .* is at step", (self.folder / name).read_text(), re.M)
+
+        wait_until(found, f"{name} to load")
+        return datetime.fromisoformat(found()[0]).timestamp()
+
+    def peak_mib(self, *names: str) -> float:
+        texts = (Path(f"/proc/{self.processes[name].pid}/status").read_text() for name in names)
+        return sum(int(re.findall(r"VmHWM:\s*(\d+)", text)[0]) for text in texts) / 1024
+
+    def convert_peak_mib(self, layout: str) -> float:
+        self.start("convert", "ckpt", "convert", self.out, self.folder / "copy", "--layout", layout)
+        _, status, usage = os.wait4(self.processes.pop("convert").pid, 0)
+        if status != 0:
+            raise RunError((self.folder / "convert").read_text())
+        return usage.ru_maxrss / 1024
+
+
+def measure(program: Path, folder: Path, layout: str) -> Figures:
+    cluster, figures = Cluster(program, folder), {}
+    with cluster.running(f"checkpoint.layout={layout}", "checkpoint.keep=2"):
+        cluster.take_steps(3)
+        calm = cluster.take_steps(STEPS_AROUND_A_SAVE)
+        before = len(cluster.step_seconds())
+        cluster.save()
+        cluster.take_steps(2)
+        figures["delay"] = max(cluster.step_seconds()[before:]) - statistics.median(calm)
+        figures["noise"] = max(calm) - statistics.median(calm)
+        # With no trainer, a save has the machine to itself, as the plain write does.
+        cluster.processes["trainer"].send_signal(signal.SIGTERM)
+        cluster.processes["trainer"].wait()
+        figures["save"] = cluster.save()
+        figures["coordinator"] = cluster.peak_mib("coordinator")
+        with_saves = cluster.peak_mib(*PSERVERS)
+
+    execute([program, "ckpt", "verify", cluster.out])  # The peer loads from the page cache too.
+    start = time.time()
+    with cluster.running(f"checkpoint.layout={layout}"):
+        figures["restore"] = max(map(cluster.loaded_at, PSERVERS)) - start
+        figures["coordinator"] = max(figures["coordinator"], cluster.peak_mib("coordinator"))
+    with cluster.running("checkpoint.every_seconds=0"):
+        cluster.take_steps(2)
+        figures["extra"] = with_saves - cluster.peak_mib(*PSERVERS)
+    other = "combined" if layout == "per-variable" else "per-variable"
+    return figures | {"convert": cluster.convert_peak_mib(other)}
+
+
+def markdown(runs: dict[str, list[Figures]]) -> str:
+    def cell(system: str, key: str) -> str:
+        values = [figures[key] for figures in runs[system]]
+        digits = 3 if max(values) < 10 else 0
+        low, middle, high = (f"{f(values):.{digits}f}" for f in (min, statistics.median, max))
+        return f"{middle} ({low}-{high})"
+
+    lines = ["| | `per-variable` | `combined` | Peer |", "|---|---|---|---|"]
+    for label, ours, theirs, peer in ROWS:
+        against = f"{peer}: {cell('peer', theirs)}" if theirs else ""
+        lines.append(
+            f"| {label} | {cell('per-variable', ours)} | {cell('combined', ours)} | {against} |"
+        )
+    return "\n".join(lines) + f"\n\nMedian and range of {len(runs['peer'])} alternating runs."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each (default: 3)")
+    parser.add_argument("--dir", help="a folder on the disk to measure, with 8 GiB free")
+    parser.add_argument("--oarlock", type=Path, default=BENCH.parent / "build/bin/oarlock")
+    parser.add_argument("--json", action="store_true", help="print every run as JSON")
+    args = parser.parse_args()
+    runs: dict[str, list[Figures]] = {"per-variable": [], "combined": [], "peer": []}
+    try:
+        for _ in range(args.rounds):
+            for system, figures in runs.items():
+                with tempfile.TemporaryDirectory(dir=args.dir) as folder:
+                    if system == "peer":
+                        script = BENCH / "peers/torch_checkpoint.py"
+                        figures.append(
+                            json.loads(execute([sys.executable, script, "--dir", folder]))
+                        )
+                    else:
+                        figures.append(measure(args.oarlock, Path(folder).absolute(), system))
+                os.sync()
+                say(f"{system}: {figures[-1]}")
+    except (RunError, OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"error: {error}")
+    print(json.dumps(runs, indent=2) if args.json else markdown(runs))
+
+
+if __name__ == "__main__":
+    main()
