@@ -20,6 +20,27 @@ struct Field {
   // Of one example, as a user sees it: an image is [C, H, W], a single number [1].
   Shape shape;
   bool is_label = false;
+
+  // It holds ids, not numbers. Its shape is [slots], and each slot of an example has any number of
+  // ids: one, or none for an empty cell, unless the field is a list.
+  bool is_ids = false;
+  bool is_list = false;
+  // Each id comes with a number.
+  bool has_values = false;
+
+  // The model is to standardize it, with statistics that it saves. Only the training set has them:
+  // one for each element of an example, over the training rows, after any other transform.
+  bool standardize = false;
+  std::vector<float> mean;
+  std::vector<float> variance;
+};
+
+// A field of ids for some examples. Slot s of row r has [offsets[i], offsets[i + 1]) of the ids and
+// of the values, if there are any, where i is r * slots + s.
+struct IdBatch {
+  std::vector<int32_t> offsets;
+  std::vector<uint64_t> ids;
+  std::vector<float> values;
 };
 
 // Positions [begin, begin + rows) in an epoch's order.
@@ -46,7 +67,9 @@ class Dataset {
 
   // Writes the examples as float32, transformed, to one [rows, ...] tensor for each field; a null
   // one is skipped. A pure function of (data, seed, range): of nothing that was read before.
-  virtual Status Read(const Range& range, std::span<float* const> tensors) = 0;
+  // A field of ids goes instead to its entry of `ids`, which is empty or as long as `tensors`.
+  virtual Status Read(const Range& range, std::span<float* const> tensors,
+                      std::span<IdBatch* const> ids = {}) = 0;
 };
 
 // Every fault in the files is bad input, with the file, the place and the cause. A first open
@@ -61,6 +84,21 @@ StatusOr<std::unique_ptr<Dataset>> OpenEvaluation(const proto::Data& data, uint6
 // `path` (a file or a glob) in the job's format, in file order, not augmented, with every field
 // but the labels, which the files may lack. It reads nothing of the job's own files.
 StatusOr<std::unique_ptr<Dataset>> OpenUnlabelled(const proto::Data& data, const std::string& path);
+
+// Some columns of the files that OpenUnlabelled reads, as the text that they hold, row for row.
+class CarriedColumns {
+ public:
+  virtual ~CarriedColumns() = default;
+  // From the header, or else as they were asked for.
+  virtual const std::vector<std::string>& names() const = 0;
+  // The next example's cells, without their quoting.
+  virtual Status Next(std::vector<std::string>& cells) = 0;
+};
+
+// `columns` are names or numbers, as an input's are.
+StatusOr<std::unique_ptr<CarriedColumns>> OpenCarried(const proto::Data& data,
+                                                      const std::string& path,
+                                                      const std::vector<std::string>& columns);
 
 // Empty if the two hold the same examples in the same order; otherwise the first difference.
 std::string DescribeChange(const proto::DataIdentity& before, const proto::DataIdentity& after);

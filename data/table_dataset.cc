@@ -64,7 +64,8 @@ class TableDataset final : public Dataset {
     });
   }
 
-  Status Read(const Range& range, std::span<float* const> tensors) override {
+  Status Read(const Range& range, std::span<float* const> tensors,
+              std::span<IdBatch* const> /*ids*/) override {
     OARLOCK_CHECK(tensors.size() == fields_.size());
     if (range.rows > 0) EnterWindow(order_.WindowAt(range.epoch, range.begin));
     // Few enough that a group's rows stay in the cache from one field to the next.

@@ -23,6 +23,8 @@ const Rules kOptimizers = {
     {"adam", "lr: 1e-3, weight_decay: 0, betas: [0.9, 0.999], eps: 1e-8"},
     {"adamw", "lr: 1e-3, weight_decay: 0.01, betas: [0.9, 0.999], eps: 1e-8"},
     {"adagrad", "lr: 1e-2, weight_decay: 0, eps: 1e-10, initial_accumulator_value"},
+    {"rowwise_adagrad", "lr: 1e-2, weight_decay: 0, eps: 1e-10, initial_accumulator_value"},
+    {"ftrl", "lr: 0.1, l1, l2, beta: 1e-3"},
     {"rmsprop", "lr: 1e-2, weight_decay: 0, alpha: 0.99, eps: 1e-8, momentum"},
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -17,6 +18,8 @@ struct Scored {
   std::span<const float> losses;
   std::span<const float> outputs;
   std::span<const float> labels;
+  // For grouped AUC: each example's id of the job's `group_by`, or nothing where it has none.
+  std::span<const std::optional<uint64_t>> groups;
 };
 
 void Accumulate(const proto::Job& job, const Scored& batch, proto::MetricSums& sums);
