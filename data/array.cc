@@ -134,7 +134,7 @@ std::vector<Run> RunsOf(const std::vector<Selection>& selections) {
 int64_t FinishValues(const proto::Input& input, std::span<float> values) {
   int unusual = 0;
   for (const float value : values) unusual |= static_cast<int>(!(std::abs(value) <= FLT_MAX));
-  if (unusual == 0 && input.transform() == proto::Input::NONE) return std::ssize(values);
+  if (unusual == 0 && !Has(input, proto::Input::LOG1P)) return std::ssize(values);
   for (float& value : values) {
     if (std::isnan(value) && input.has_missing()) value = static_cast<float>(input.missing());
     if (!std::isfinite(value)) return &value - values.data();
@@ -158,7 +158,7 @@ Status CopyRows(InputStream& stream, const ArrayHeader& header,
                 const std::vector<Selection>& selections, BlockWriter& writer) {
   const bool keep_bytes =
       SizeOf(header.type) == 1 && std::ranges::all_of(selections, [](const Selection& selection) {
-        return selection.input->transform() == proto::Input::NONE;
+        return !Has(*selection.input, proto::Input::LOG1P);
       });
   writer.SetLayout(keep_bytes ? header.type : DType::kFloat32, selections);
   const std::vector<Run> runs = RunsOf(selections);

@@ -47,9 +47,13 @@ StatusOr<std::vector<Selection>> Select(const Recipe& recipe, const Shape& row_s
 // The product of the sizes, or an error with no place if it is over the limit.
 StatusOr<int64_t> CheckedElements(const Shape& shape);
 
+inline bool Has(const proto::Input& input, proto::Input::Transform transform) {
+  return std::ranges::count(input.transform(), transform) > 0;
+}
+
 // Transforms are applied as a file is parsed. In double, so that no C library rounds differently.
 inline float Transformed(const proto::Input& input, float value) {
-  if (input.transform() != proto::Input::LOG1P) return value;
+  if (!Has(input, proto::Input::LOG1P)) return value;
   return static_cast<float>(std::log1p(std::max<double>(value, 0)));
 }
 

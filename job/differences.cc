@@ -90,6 +90,7 @@ class Settings {
       if (field.message_type() != nullptr) return AddItems(message, field, key);
       std::vector<std::string> values(access.FieldSize(message, &field));
       for (int i = 0; i < values.size(); ++i) values[i] = ScalarText(message, field, i);
+      if (field.enum_type() == proto::Input::Transform_descriptor()) std::erase(values, "none");
       if (!values.empty()) Add(key, values.size() == 1 ? values[0] : ListText(values));
     } else if (field.message_type() != nullptr) {
       if (access.HasField(message, &field)) AddMessage(access.GetMessage(message, &field), key);

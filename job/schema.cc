@@ -22,8 +22,8 @@ using MessageType = google::protobuf::Descriptor;
 
 // The key that a bare value stands for: `optimizer: adam` is `optimizer: {type: adam}`.
 const std::map<std::string, std::string> kShortForms = {
-    {"Layer", "op"},      {"Loss", "op"},      {"Optimizer", "type"},
-    {"Schedule", "type"}, {"Source", "files"}, {"InitFrom", "path"},
+    {"Layer", "op"},     {"Loss", "op"},       {"Optimizer", "type"}, {"Schedule", "type"},
+    {"Source", "files"}, {"InitFrom", "path"}, {"Cross", "columns"},
 };
 
 const std::set<std::string> kPaths = {"Data.cache", "Source.files", "Source.labels",
@@ -47,12 +47,15 @@ const std::map<std::string, Range> kRanges = {
     {"CheckpointPolicy.keep", {1, 1e9}},
     {"Data.examples", {1, kMostCount}},
     {"Data.holdout", {0, 1, false, true}},
+    {"Input.boundaries", {-kMostFloat, kMostFloat}},
     {"Input.classes", {1, 1 << 24}},
     {"Input.crop", {0, 1 << 12}},
     {"Input.mean", {-kMostFloat, kMostFloat}},
     {"Input.missing", {-kMostFloat, kMostFloat}},
+    {"Input.rate", {0, 1}},
     {"Input.shape", {1, 1 << 26}},
     {"Input.std", {1e-30, kMostFloat}},
+    {"Input.zipf", {0, 16}},
     {"Optimizer.alpha", {0, 1}},
     {"Optimizer.betas", {0, 1, false, true}},
     {"Schedule.gamma", kPositive},
@@ -103,6 +106,14 @@ Status CheckRemoval(const Node& map, const Node& entry, std::string_view section
 
 Status CanonicalizeMessage(Node& node, const MessageType& type, const std::string& section);
 
+// `classes` is a count, or else a list of names, which has a field of its own.
+void MoveClassNames(Node& input) {
+  const Node* classes = input.Find("classes");
+  if (classes == nullptr || classes->kind != Kind::kList) return;
+  std::erase_if(input.children, [](const Node& entry) { return entry.key == "class_names"; });
+  input.Find("classes")->key = "class_names";
+}
+
 Status CanonicalizeField(Node& node, const Field& field) {
   const MessageType* type = field.message_type();
   if (!field.is_repeated()) {
@@ -113,6 +124,7 @@ Status CanonicalizeField(Node& node, const Field& field) {
     for (Node& input : node.children) {
       RETURN_IF_ERROR(CheckRemoval(node, input, field.name()));
       if (input.kind == Kind::kNull) input.kind = Kind::kMap;
+      MoveClassNames(input);
       RETURN_IF_ERROR(CanonicalizeMessage(input, *type, input.key));
     }
     return OkStatus();
