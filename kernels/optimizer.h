@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "kernels/update_rule.h"
@@ -13,8 +14,8 @@ namespace oarlock::kernels {
 
 inline constexpr int kMostSlots = 2;
 
-// The state that this optimizer keeps, under PyTorch's names.
-std::vector<proto::Slot> SlotsOf(const proto::Optimizer& optimizer);
+// The state that this optimizer keeps, under PyTorch's names. Only a table has row-wise slots.
+std::vector<proto::Slot> SlotsOf(const proto::Optimizer& optimizer, bool for_table = false);
 
 // The rate of the update that follows `step` completed ones, in a job of `total_steps`.
 double LearningRate(const proto::Optimizer& optimizer, int64_t step, int64_t total_steps);
@@ -30,5 +31,16 @@ using State = std::array<float*, 1 + kMostSlots>;
 // Reads `source` and writes `target`, which may be the same. No pointer need be aligned.
 void ApplyUpdate(const Update& update, const float* gradient, const State& source,
                  const State& target, int64_t count);
+
+struct RowUpdate {
+  // The values, then each slot, with no gaps.
+  float* row;
+  const float* gradient;
+};
+
+// Updates distinct rows of `dim` values in place, to the bits that ApplyUpdate would give them.
+// `row_wise` is for Adagrad whose slot is one number a row, which sums the gradient's mean square.
+void ApplyRowUpdates(const Update& update, int64_t dim, bool row_wise,
+                     std::span<const RowUpdate> rows);
 
 }  // namespace oarlock::kernels

@@ -1,14 +1,40 @@
-// Every optimizer's rule, as PyTorch defines it, over a Highway vector or a CUDA scalar.
+// Every optimizer's rule, as PyTorch defines it where it has one, over a Highway vector or a CUDA
+// scalar.
 //
 // A template takes its instruction set from where it is defined, so this file has no guard: include
-// it once for each, inside a namespace that has `Number Splat(float)` and `Number Sqrt(Number)`,
-// after base/random.h and kernels/update_rule.h. Compile it with no fused multiply-add.
+// it once for each, inside a namespace that has `Number Splat(float)` and Highway's Sqrt, Abs,
+// CopySign and IfThenElse, after base/random.h and kernels/update_rule.h. Compile it with no fused
+// multiply-add.
+
+template <typename Number>
+OARLOCK_HOST_DEVICE inline Number ScaledGradient(const Update& update, Number gradient,
+                                                 Number value) {
+  return gradient * Splat(update.gradient_scale) + value * Splat(update.weight_decay);
+}
+
+// FTRL-Proximal, whose z and n are `linear` and `sum`. The paper derives the value from z, which
+// wipes a value that did not start at zero and rescales all of them when the rate changes. So where
+// the value is not zero, z is derived from it instead. From zero at a constant rate the two agree.
+template <typename Number>
+OARLOCK_HOST_DEVICE inline void ApplyFtrl(const Update& update, Number gradient, Number& value,
+                                          Number& linear, Number& sum) {
+  const Number zero = Splat(0);
+  const Number l1 = Splat(update.l1);
+  sum = sum + gradient * gradient;
+  const Number curvature =
+      (Sqrt(sum) + Splat(update.epsilon)) / Splat(update.rate) + Splat(update.l2);
+  const Number slope = IfThenElse(value == zero, linear, zero - CopySign(l1, value)) + gradient;
+  linear = slope - value * curvature;
+  const Number moved = value - (slope - CopySign(l1, linear)) / curvature;
+  value = IfThenElse(curvature == zero, value, IfThenElse(Abs(linear) > l1, moved, zero));
+}
 
 // `state` is the value, then kSlotCount<kRule> slots in the order of SlotsOf.
 template <Rule kRule, typename Number>
 OARLOCK_HOST_DEVICE inline void ApplyRule(const Update& update, Number gradient, Number* state) {
   Number& value = state[0];
-  gradient = gradient * Splat(update.gradient_scale) + value * Splat(update.weight_decay);
+  gradient = ScaledGradient(update, gradient, value);
+  if constexpr (kRule == Rule::kFtrl) return ApplyFtrl(update, gradient, value, state[1], state[2]);
 
   if constexpr (kRule == Rule::kAdam || kRule == Rule::kRmsprop ||
                 kRule == Rule::kRmspropMomentum) {

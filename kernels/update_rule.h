@@ -4,7 +4,7 @@
 
 namespace oarlock::kernels {
 
-enum class Rule { kSgd, kMomentum, kNesterov, kAdam, kAdagrad, kRmsprop, kRmspropMomentum };
+enum class Rule { kSgd, kMomentum, kNesterov, kAdam, kAdagrad, kRmsprop, kRmspropMomentum, kFtrl };
 
 template <Rule kRule>
 inline constexpr int kSlotCount = 1;
@@ -14,6 +14,8 @@ template <>
 inline constexpr int kSlotCount<Rule::kAdam> = 2;
 template <>
 inline constexpr int kSlotCount<Rule::kRmspropMomentum> = 2;
+template <>
+inline constexpr int kSlotCount<Rule::kFtrl> = 2;
 
 struct Update {
   Rule rule = Rule::kSgd;
@@ -26,7 +28,9 @@ struct Update {
   float square_decay = 0;       // beta2, or alpha.
   float square_weight = 0;      // 1 - square_decay, subtracted before it is rounded.
   float square_correction = 1;  // 1 / sqrt(1 - beta2 ^ updates).
-  float epsilon = 0;
+  float epsilon = 0;            // Or FTRL's beta.
+  float l1 = 0;
+  float l2 = 0;
 };
 
 }  // namespace oarlock::kernels
