@@ -58,7 +58,8 @@ class Table {
   // Sums every part of a step, in the tree of pserver/tree.h, in place of any earlier staging. It
   // keeps nothing of theirs. Parts that break their contract are bad input.
   virtual Status Stage(std::span<const Part> parts) = 0;
-  // Of the staged sum, for each of its buckets; not finite if the sum is not.
+  // Of the staged sum, for each of its buckets; not finite if the sum is not. It counts every
+  // id, admitted or not.
   virtual std::span<const double> squared_norms() const = 0;
 
   // Applies the staged sum as the update that follows `step` completed ones, admitting and
