@@ -4,7 +4,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <compare>
 
 namespace oarlock::telemetry {
 namespace {
@@ -19,16 +21,27 @@ void CountForAuc(double logit, bool positive, proto::MetricSums& sums) {
   ++(*(positive ? sums.mutable_positives() : sums.mutable_negatives()))[bin];
 }
 
-double Auc(const proto::MetricSums& sums) {
+// Takes examples in rising order of score. A tie is half in order.
+struct PairCount {
+  void AddTies(int64_t new_positives, int64_t new_negatives) {
+    ordered_pairs += new_positives * (negatives + new_negatives / 2.0);
+    positives += new_positives;
+    negatives += new_negatives;
+  }
+
+  double Auc() const { return ordered_pairs / (positives * negatives); }
+
   double positives = 0;
   double negatives = 0;
   double ordered_pairs = 0;
+};
+
+double Auc(const proto::MetricSums& sums) {
+  PairCount pairs;
   for (int bin = 0; bin < std::min(sums.positives_size(), sums.negatives_size()); ++bin) {
-    ordered_pairs += sums.positives(bin) * (negatives + sums.negatives(bin) / 2.0);
-    positives += sums.positives(bin);
-    negatives += sums.negatives(bin);
+    pairs.AddTies(sums.positives(bin), sums.negatives(bin));
   }
-  return ordered_pairs / (positives * negatives);
+  return pairs.Auc();
 }
 
 void AddBins(const google::protobuf::RepeatedField<int64_t>& other,
@@ -37,10 +50,97 @@ void AddBins(const google::protobuf::RepeatedField<int64_t>& other,
   std::transform(other.begin(), other.end(), bins.begin(), bins.begin(), std::plus());
 }
 
+struct Ranked {
+  auto operator<=>(const Ranked&) const = default;
+
+  uint64_t group;
+  float score;
+  bool positive;
+};
+
+// Each group's exact AUC, weighted by its examples. Sorting hides the order of merging.
+double GroupedAuc(const proto::MetricSums& sums) {
+  std::vector<Ranked> examples(
+      std::min({sums.groups_size(), sums.scores_size(), sums.labels_size()}));
+  for (int i = 0; i < std::ssize(examples); ++i) {
+    if (std::isnan(sums.scores(i))) return sums.scores(i);
+    examples[i] = {sums.groups(i), sums.scores(i), sums.labels(i)};
+  }
+  std::ranges::sort(examples, std::less());
+  double weighted = 0;
+  double weights = 0;
+  for (auto next = examples.begin(); next != examples.end();) {
+    PairCount pairs;
+    for (const uint64_t group = next->group; next != examples.end() && next->group == group;) {
+      const auto end = std::find_if(next, examples.end(), [&](const Ranked& other) {
+        return other.group != group || other.score != next->score;
+      });
+      const int64_t positives = std::ranges::count(next, end, true, &Ranked::positive);
+      pairs.AddTies(positives, end - next - positives);
+      next = end;
+    }
+    if (pairs.positives == 0 || pairs.negatives == 0) continue;
+    weighted += (pairs.positives + pairs.negatives) * pairs.Auc();
+    weights += pairs.positives + pairs.negatives;
+  }
+  return weighted / weights;
+}
+
+double LogSumExp(std::span<const float> scores) {
+  const double largest = std::ranges::max(scores);
+  double sum = 0;
+  for (const float score : scores) sum += std::exp(score - largest);
+  return largest + std::log(sum);
+}
+
+// What the scores for one label say.
+struct Prediction {
+  // A number, or the probability of class 1, and that probability's logit.
+  double value;
+  double logit = 0;
+  bool correct = false;
+  double log_loss = 0;
+};
+
+Prediction Predict(proto::Loss::Op op, std::span<const float> scores, float label) {
+  if (op == proto::Loss::MSE) return {scores[0]};
+  const bool softmax = op == proto::Loss::SOFTMAX_CROSS_ENTROPY;
+  const double logit = softmax ? scores[1] - scores[0] : scores[0];
+  Prediction prediction = {1 / (1 + std::exp(-logit)), logit};
+  if (softmax) {
+    const bool is_class = label >= 0 && label < std::ssize(scores);
+    prediction.correct = std::ranges::max_element(scores) - scores.begin() == label;
+    prediction.log_loss = is_class ? LogSumExp(scores) - scores[static_cast<size_t>(label)] : NAN;
+  } else {
+    prediction.correct = (logit > 0) == (label > 0.5);
+    prediction.log_loss = LogSumExp(std::array{0.0F, scores[0]}) - label * logit;
+  }
+  return prediction;
+}
+
+double ValueOf(int metric, const proto::MetricSums& sums) {
+  const auto predictions = static_cast<double>(sums.predictions());
+  switch (metric) {
+    case proto::ACCURACY:
+      return sums.correct() / predictions;
+    case proto::AUC:
+      return Auc(sums);
+    case proto::RMSE:
+      return std::sqrt(sums.squared_error() / predictions);
+    case proto::LOG_LOSS:
+      return sums.log_loss() / predictions;
+    case proto::CALIBRATION:
+      return sums.predicted() / sums.observed();
+    default:
+      return GroupedAuc(sums);
+  }
+}
+
 }  // namespace
 
 void Accumulate(const proto::Job& job, const Scored& batch, proto::MetricSums& sums) {
   const bool auc = std::ranges::count(job.metrics(), proto::AUC) > 0;
+  const bool grouped = std::ranges::count(job.metrics(), proto::GROUPED_AUC) > 0;
   if (auc) {
     sums.mutable_positives()->Resize(kBins, 0);
     sums.mutable_negatives()->Resize(kBins, 0);
@@ -48,27 +148,25 @@ void Accumulate(const proto::Job& job, const Scored& batch, proto::MetricSums& s
   sums.set_examples(sums.examples() + std::ssize(batch.losses));
   for (const float loss : batch.losses) sums.set_loss(sums.loss() + loss);
 
-  const proto::Loss::Op op = job.loss(0).op();
   const size_t width = batch.outputs.size() / batch.labels.size();
-  int64_t correct = 0;
   for (size_t i = 0; i < batch.labels.size(); ++i) {
     const float label = batch.labels[i];
-    const std::span<const float> scores = batch.outputs.subspan(i * width, width);
-    if (op == proto::Loss::SOFTMAX_CROSS_ENTROPY) {
-      correct += std::ranges::max_element(scores) - scores.begin() == label ? 1 : 0;
-      if (auc) CountForAuc(scores[1] - scores[0], label == 1, sums);
-      continue;
+    const Prediction prediction =
+        Predict(job.loss(0).op(), batch.outputs.subspan(i * width, width), label);
+    const double error = prediction.value - label;
+    sums.set_correct(sums.correct() + (prediction.correct ? 1 : 0));
+    sums.set_squared_error(sums.squared_error() + error * error);
+    sums.set_log_loss(sums.log_loss() + prediction.log_loss);
+    sums.set_predicted(sums.predicted() + prediction.value);
+    sums.set_observed(sums.observed() + label);
+    if (auc) CountForAuc(prediction.logit, label > 0.5, sums);
+    if (const std::optional<uint64_t> group = grouped ? batch.groups[i] : std::nullopt) {
+      sums.add_groups(*group);
+      sums.add_scores(static_cast<float>(prediction.logit));
+      sums.add_labels(label > 0.5);
     }
-    double prediction = scores[0];
-    if (op == proto::Loss::SIGMOID_CROSS_ENTROPY) {
-      correct += (prediction > 0) == (label > 0.5) ? 1 : 0;
-      if (auc) CountForAuc(prediction, label > 0.5, sums);
-      prediction = 1 / (1 + std::exp(-prediction));
-    }
-    sums.set_squared_error(sums.squared_error() + (prediction - label) * (prediction - label));
   }
   sums.set_predictions(sums.predictions() + std::ssize(batch.labels));
-  sums.set_correct(sums.correct() + correct);
 }
 
 void Merge(const proto::MetricSums& other, proto::MetricSums& sums) {
@@ -77,8 +175,14 @@ void Merge(const proto::MetricSums& other, proto::MetricSums& sums) {
   sums.set_predictions(sums.predictions() + other.predictions());
   sums.set_correct(sums.correct() + other.correct());
   sums.set_squared_error(sums.squared_error() + other.squared_error());
+  sums.set_log_loss(sums.log_loss() + other.log_loss());
+  sums.set_predicted(sums.predicted() + other.predicted());
+  sums.set_observed(sums.observed() + other.observed());
   AddBins(other.positives(), *sums.mutable_positives());
   AddBins(other.negatives(), *sums.mutable_negatives());
+  sums.mutable_groups()->MergeFrom(other.groups());
+  sums.mutable_scores()->MergeFrom(other.scores());
+  sums.mutable_labels()->MergeFrom(other.labels());
 }
 
 std::vector<std::string> MetricNames(const proto::Job& job) {
@@ -90,19 +194,16 @@ std::vector<std::string> MetricNames(const proto::Job& job) {
 }
 
 bool IsBetter(const std::string& metric, double value, double than) {
-  return metric == "loss" || metric == "rmse" ? value < than : value > than;
+  if (metric == "calibration") return std::abs(value - 1) < std::abs(than - 1);
+  return metric == "loss" || metric == "log_loss" || metric == "rmse" ? value < than : value > than;
 }
 
 Metrics Summarize(const proto::Job& job, const proto::MetricSums& sums) {
   if (sums.examples() == 0) return {};
   const std::vector<std::string> names = MetricNames(job);
   Metrics metrics = {{names[0], sums.loss() / sums.examples()}};
-  const auto predictions = static_cast<double>(sums.predictions());
   for (const int metric : job.metrics()) {
-    metrics.emplace_back(names[metrics.size()],
-                         metric == proto::ACCURACY ? sums.correct() / predictions
-                         : metric == proto::AUC    ? Auc(sums)
-                                                   : std::sqrt(sums.squared_error() / predictions));
+    metrics.emplace_back(names[metrics.size()], ValueOf(metric, sums));
   }
   return metrics;
 }

@@ -29,7 +29,8 @@ void Merge(const proto::MetricSums& other, proto::MetricSums& sums);
 std::vector<std::string> MetricNames(const proto::Job& job);
 bool IsBetter(const std::string& metric, double value, double than);
 
-// In that order; empty if there were no examples. AUC is NaN with one class only.
+// In that order; empty if there were no examples. AUC is NaN with one class only, and grouped
+// AUC with no group of both. Only the loss is weighted by example.
 using Metrics = std::vector<std::pair<std::string, double>>;
 Metrics Summarize(const proto::Job& job, const proto::MetricSums& sums);
 
