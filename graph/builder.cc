@@ -79,11 +79,14 @@ StatusOr<Names> Builder::ApplyForAll(const std::string& type, const Names& input
     input_shapes.push_back(shape(input));
   }
   for (const Setting& setting : settings) *op.add_attributes() = setting.attribute();
-  ASSIGN_OR_RETURN(const Shapes output_shapes, definition.shapes(input_shapes, AttributesOf(op)));
+  const Attributes attributes = AttributesOf(op);
+  ASSIGN_OR_RETURN(const Shapes output_shapes, definition.shapes(input_shapes, attributes));
   Names outputs;
   for (const Shape& output_shape : output_shapes) {
     outputs.push_back(FreshName());
-    RETURN_IF_ERROR(Declare(outputs.back(), proto::Variable::TEMPORARY, output_shape).status());
+    ASSIGN_OR_RETURN(proto::Variable * output,
+                     Declare(outputs.back(), proto::Variable::TEMPORARY, output_shape));
+    output->set_ragged(attributes.Flag("ragged"));
     op.add_outputs(outputs.back());
   }
   *program_.add_ops() = std::move(op);

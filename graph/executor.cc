@@ -32,7 +32,9 @@ Executor::Executor(kernels::Device& device, const proto::Program& program, const
   }
   std::vector<bool> given(owners_.size());
   for (const Step& step : steps_) {
-    for (const int output : step.outputs) given[output] = true;
+    for (const int output : step.outputs) {
+      given[output] = step.callers || !program_.variables(output).ragged();
+    }
   }
   for (int i = 0; i < program_.variables_size(); ++i) {
     if (!given[i] && owners_[i] == i && program_.variables(i).kind() != proto::Variable::HANDLE) {
@@ -96,7 +98,8 @@ StatusOr<Executor::Plan> Executor::MakePlan(int64_t rows) const {
   };
   std::vector<Lifetime> blocks = lifetimes_;
   for (int i = 0; i < program_.variables_size(); ++i) {
-    if (owners_[i] == i && program_.variables(i).kind() == proto::Variable::TEMPORARY) {
+    const proto::Variable& variable = program_.variables(i);
+    if (owners_[i] == i && variable.kind() == proto::Variable::TEMPORARY && !variable.ragged()) {
       blocks[i].bytes = ElementCount(shape(i)) * sizeof(float);
     }
   }

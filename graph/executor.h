@@ -36,7 +36,8 @@ class Executor {
 
   // Keeps a variable at this aligned device address from now on. Inputs, parameters and
   // statistics must be bound: before the run, or when the caller's op that gives them is reached. A
-  // temporary may be. Views of one tensor share their address.
+  // temporary may be, and a ragged one must be, with room for the rows that its op will write.
+  // Views of one tensor share their address.
   void Bind(const std::string& variable, float* address);
 
   // Names a variable that is needed and not bound, before anything runs.
@@ -76,7 +77,7 @@ class Executor {
   std::vector<int> owners_;
   std::vector<Lifetime> lifetimes_;
   std::vector<float*> bound_;
-  // The variables that no op gives.
+  // The variables that must be bound before a run.
   std::vector<int> feeds_;
 
   std::map<int64_t, Plan> plans_;

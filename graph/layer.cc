@@ -4,11 +4,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "data/dataset.h"
 #include "kernels/optimizer.h"
 
 namespace oarlock::graph {
 
 Shape UserShape(const Builder& builder, const Value& value) {
+  if (value.ids != nullptr) return {-1, ElementCount(value.ids->shape)};
   Shape shape = builder.shape(value.variable);
   if (value.channels_last) std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
   return shape;
@@ -29,6 +31,16 @@ std::string InLayout(Builder& builder, const Value& value, bool channels_last) {
     return builder.Reshape(value.variable, shape);
   }
   return builder.Emit("transpose", {value.variable}, {{"permutation", permutation}});
+}
+
+std::string Flattened(Builder& builder, const Value& value) {
+  return builder.Reshape(UserLayout(builder, value),
+                         {-1, ElementCount(builder.shape(value.variable), 1)});
+}
+
+Status RequireNumbers(const Value& value) {
+  if (value.ids == nullptr) return OkStatus();
+  return BadInput("'{}', which holds ids; put an 'embedding' layer between them", value.ids->name);
 }
 
 int64_t StoredAxis(int64_t axis, size_t rank, bool channels_last) {
@@ -67,17 +79,24 @@ StatusOr<std::string> LayerContext::Parameter(const std::string& role, const Sha
     }
     return name;
   }
-  ASSIGN_OR_RETURN(proto::Variable * variable,
-                   builder.Declare(name, proto::Variable::PARAMETER, shape));
+  RETURN_IF_ERROR(Declare(name, proto::Variable::PARAMETER, shape, type, value).status());
+  return name;
+}
+
+StatusOr<proto::Variable*> LayerContext::Declare(const std::string& name,
+                                                 proto::Variable::Kind kind, const Shape& shape,
+                                                 proto::Initializer::Type type, double value) {
+  ASSIGN_OR_RETURN(proto::Variable * variable, builder.Declare(name, kind, shape));
   variable->mutable_initializer()->set_type(type);
   variable->mutable_initializer()->set_value(value);
   if (ownership.optimizer != nullptr) {
     *variable->mutable_optimizer() = *ownership.optimizer;
-    for (proto::Slot& slot : kernels::SlotsOf(*ownership.optimizer)) {
+    for (proto::Slot& slot :
+         kernels::SlotsOf(*ownership.optimizer, /*for_table=*/kind == proto::Variable::TABLE)) {
       *variable->add_slots() = std::move(slot);
     }
   }
-  return name;
+  return variable;
 }
 
 StatusOr<Names> LayerContext::WeightAndBias(const Shape& shape) {

@@ -7,8 +7,13 @@
 #include <vector>
 
 #include "graph/builder.h"
+#include "graph/lookup.h"
 #include "graph/options.h"
 #include "proto/job.pb.h"
+
+namespace oarlock::data {
+struct Field;
+}  // namespace oarlock::data
 
 namespace oarlock::graph {
 
@@ -19,6 +24,10 @@ enum class Mode { kTraining, kInference };
 struct Value {
   std::string variable;
   bool channels_last = false;
+  // For a sequence, [batch, positions, ...]: the variable that is 1 at the positions with an id.
+  std::string mask;
+  // For an input of ids, which has no variable.
+  const data::Field* ids = nullptr;
 };
 
 // Whose parameters a layer uses, and how they are trained. Nested layers inherit it.
@@ -39,6 +48,7 @@ struct LayerContext {
   Builder& builder;
   Options& options;
   TrackedMoments& moments;
+  std::vector<Lookup>& lookups;
   Mode mode;
   uint64_t seed;
   std::string op;
@@ -55,6 +65,10 @@ struct LayerContext {
 
   StatusOr<std::string> Parameter(const std::string& role, const Shape& shape,
                                   proto::Initializer::Type type, double value);
+  // A new parameter or table, trained as this layer's are.
+  StatusOr<proto::Variable*> Declare(const std::string& name, proto::Variable::Kind kind,
+                                     const Shape& shape, proto::Initializer::Type type,
+                                     double value);
   // A linear or convolutional layer's weight and optional bias, as `init` and `bias` say.
   StatusOr<Names> WeightAndBias(const Shape& shape);
   // The op's first output, in the given layout.
@@ -68,6 +82,10 @@ std::string InLayout(Builder& builder, const Value& value, bool channels_last);
 inline std::string UserLayout(Builder& builder, const Value& value) {
   return InLayout(builder, value, false);
 }
+// The variable that holds `value` as [batch, all the rest].
+std::string Flattened(Builder& builder, const Value& value);
+// Bad input if `value` holds ids. The error reads "'x', which holds ids...".
+Status RequireNumbers(const Value& value);
 // Where a user's axis is stored.
 int64_t StoredAxis(int64_t axis, size_t rank, bool channels_last);
 
@@ -84,6 +102,8 @@ inline constexpr size_t kAnyNumber = SIZE_MAX;
 
 // The families, one to a file in layers/.
 std::vector<LayerDefinition> ArithmeticLayers();
+std::vector<LayerDefinition> EmbeddingLayers();
+std::vector<LayerDefinition> InteractionLayers();
 std::vector<LayerDefinition> PoolingLayers();
 std::vector<LayerDefinition> ShapeLayers();
 std::vector<LayerDefinition> WeightedLayers();
@@ -91,8 +111,7 @@ std::vector<LayerDefinition> WeightedLayers();
 // What the `activation` key may name; each is also a layer.
 const std::vector<std::string>& ActivationNames();
 StatusOr<Value> Activate(LayerContext& layer, const Value& input, const std::string& function);
-// Adds or multiplies values, broadcasting axes of size 1.
-StatusOr<Value> Combine(LayerContext& layer, const std::string& type,
-                        const std::vector<Value>& values);
+// Adds or multiplies values, broadcasting axes of size 1. Beside [batch, n], [batch, 1, n] is that.
+StatusOr<Value> Combine(LayerContext& layer, const std::string& type, std::vector<Value> values);
 
 }  // namespace oarlock::graph

@@ -7,6 +7,7 @@
 
 #include "data/dataset.h"
 #include "graph/layer.h"
+#include "graph/lookup.h"
 #include "proto/job.pb.h"
 #include "proto/program.pb.h"
 
@@ -15,7 +16,7 @@ namespace oarlock::graph {
 struct LayerOutput {
   std::string name;
   std::string op;
-  // In the user's layout.
+  // In the user's layout. Empty for an input of ids.
   std::string variable;
   Shape shape;
 };
@@ -27,32 +28,6 @@ struct Objective {
   int64_t columns;
   // Empty if the data has no labels.
   std::string label;
-};
-
-// One layer's use of a table. Whoever runs the program looks the field's distinct ids up, and binds
-// these ragged variables; the layer is then the product of `matrix` and `rows`.
-struct Lookup {
-  enum class Pooling {
-    kSum,       // A row of the matrix for each slot of each example, with its ids.
-    kMean,      // The same, with weights divided by the number of ids.
-    kSequence,  // `length` rows for each slot, with one id each: its last ids, in order, then none.
-  };
-  std::string table;
-  std::string field;
-  Pooling pooling = Pooling::kSum;
-  int64_t length = 0;
-  // An entry's weight is its id's value, rather than 1.
-  bool weighted = false;
-
-  // [distinct ids, dim], and a sparse matrix (kernels/sparse.h) with a column for each.
-  std::string rows;
-  std::string matrix;
-  // For a sequence, if it is not pruned: [batch, slots * length], 1 where there is an id, else 0.
-  std::string mask;
-  // Only in training: the matrix's transpose; and, if the loss reaches a trained table this way,
-  // the gradient of `rows`, which is ragged too.
-  std::string transposed;
-  std::string gradient;
 };
 
 // The forward program, neither pruned nor fused.
@@ -76,15 +51,15 @@ StatusOr<Model> BuildModel(const proto::Job& job, const std::vector<data::Field>
 // Checks that the labels of a data set are what the model's losses can take.
 Status CheckLabels(const Model& model, data::Dataset& dataset);
 
-// Takes away what would change a parameter or a statistic, and the state of that.
+// Takes away what would change a parameter, a statistic or a table, and the state of that.
 void MakeConstant(proto::Variable& variable);
 
 struct TrainingProgram {
   // Forward and backward, pruned and fused.
   proto::Program program;
   std::string loss;
-  // Every parameter and statistic of the model. One that the loss does not reach has no optimizer
-  // and no tracking, and so keeps its value, as in PyTorch.
+  // Every parameter, statistic and table of the model. One that the loss does not reach has no
+  // optimizer and no tracking, and so keeps its value, as in PyTorch.
   std::vector<proto::Variable> state;
   // For each that changes, the temporary that a part contributes: a parameter's gradient, summed
   // over the part's examples, or a statistic's moments.

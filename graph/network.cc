@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/suggest.h"
+#include "data/dataset.h"
 
 namespace oarlock::graph {
 namespace {
@@ -17,7 +18,8 @@ const std::vector<LayerDefinition>& AllLayers() {
     // Network builds these two itself, since they hold other layers.
     auto* layers =
         new std::vector<LayerDefinition>{{"block", {}, nullptr}, {"residual", {}, nullptr}};
-    for (const auto family : {WeightedLayers, PoolingLayers, ArithmeticLayers, ShapeLayers}) {
+    for (const auto family : {WeightedLayers, EmbeddingLayers, InteractionLayers, PoolingLayers,
+                              ArithmeticLayers, ShapeLayers}) {
       std::ranges::move(family(), std::back_inserter(*layers));
     }
     return layers;
@@ -59,14 +61,67 @@ std::string Within(const std::string& scope, const std::string& name) {
   return scope.empty() ? name : scope + "." + name;
 }
 
+// A sequence's mask passes through the layers that leave its positions where they were.
+void InheritMask(const LayerContext& layer, Value& output) {
+  const Shape shape = UserShape(layer.builder, output);
+  const Names rearranging = {"attention", "block", "matmul", "reshape", "transpose"};
+  if (shape.size() != 3 || std::ranges::count(rearranging, layer.op) > 0) return;
+  for (size_t i = 0; i < layer.inputs.size() && output.mask.empty(); ++i) {
+    if (layer.shape(i)[1] == shape[1]) output.mask = layer.inputs[i].mask;
+  }
+}
+
 }  // namespace
 
-Status Network::AddInput(const std::string& name, const Shape& example, bool is_label) {
-  Shape shape = example;
-  shape.insert(shape.begin(), -1);
-  RETURN_IF_ERROR(builder_.Declare(name, proto::Variable::INPUT, shape).status());
-  if (!is_label) features_.push_back({name});
-  return Name(name, is_label ? "label" : "input", {name}, name);
+bool IsExampleWeight(const proto::Job& job, const std::string& input) {
+  return std::ranges::count(job.loss(), input, &proto::Loss::example_weight) > 0;
+}
+
+Status Network::AddInput(const data::Field& field) {
+  Value value;
+  if (field.is_ids) {
+    value.ids = &field;
+  } else {
+    Shape shape = field.shape;
+    shape.insert(shape.begin(), -1);
+    RETURN_IF_ERROR(builder_.Declare(field.name, proto::Variable::INPUT, shape).status());
+    ASSIGN_OR_RETURN(value.variable, field.standardize ? Standardize(field) : field.name);
+  }
+  if (!field.is_label && !IsExampleWeight(job_, field.name)) features_.push_back(value);
+  return Name(field.name, field.is_label ? "label" : "input", value, field.name);
+}
+
+StatusOr<std::string> Network::Standardize(const data::Field& field) {
+  if (field.is_label) {
+    return BadInput("a label cannot be standardized, as predictions would not be in its units");
+  }
+  Names operands = {field.name};
+  for (const auto& [role, fitted] :
+       {std::pair("mean", &field.mean), {"variance", &field.variance}}) {
+    ASSIGN_OR_RETURN(proto::Variable * statistic,
+                     builder_.Declare(operands.emplace_back(Within(field.name, role)),
+                                      proto::Variable::STATISTIC, field.shape));
+    if (fitted->empty()) continue;  // A checkpoint has them.
+    OARLOCK_CHECK(std::ssize(*fitted) == ElementCount(field.shape));
+    statistic->mutable_initializer()->set_type(proto::Initializer::LISTED);
+    statistic->mutable_initializer()->mutable_values()->Assign(fitted->begin(), fitted->end());
+  }
+  builder_.SetScope(field.name);
+  return builder_.Apply("standardize", operands);
+}
+
+StatusOr<Value> Network::DefaultInput(const std::string& op, std::vector<Value> above) const {
+  const bool embeds = op == "embedding";
+  if (above.size() == 1 && (!embeds || above[0].ids != nullptr)) return above[0];
+  if (embeds) above = features_;
+  if (op != "block") {
+    std::erase_if(above, [&](const Value& value) { return (value.ids != nullptr) != embeds; });
+  }
+  if (above.size() == 1) return above[0];
+  return BadInput("needs 'in', since the data has {} inputs{}", above.size(),
+                  embeds          ? " of ids"
+                  : op == "block" ? ""
+                                  : " of numbers");
 }
 
 StatusOr<Value> Network::AddLayers() {
@@ -117,6 +172,7 @@ StatusOr<Value> Network::AddList(const Layers& layers, const std::string& scope,
         .builder = builder_,
         .options = options,
         .moments = moments_,
+        .lookups = lookups_,
         .mode = mode_,
         .seed = job_.seed(),
         .op = layer.op(),
@@ -131,7 +187,9 @@ StatusOr<Value> Network::AddList(const Layers& layers, const std::string& scope,
     }
     above = {*output};
   }
-  if (above.size() != 1) return BadInput("{}: the model has no layers", job_.location());
+  if (above.size() != 1 || above[0].ids != nullptr) {
+    return BadInput("{}: the model has no layers", job_.location());
+  }
   return above[0];
 }
 
@@ -142,10 +200,9 @@ StatusOr<Value> Network::AddLayer(const proto::Layer& layer, LayerContext& conte
   if (entries_.contains(context.path)) return BadInput("an input or a layer above has this name");
   ASSIGN_OR_RETURN(const LayerDefinition* definition, Define(layer, options));
 
-  if (!layer.in().empty()) {
-    context.inputs.clear();
-  } else if (context.inputs.size() != 1) {
-    return BadInput("needs 'in', since the data has {} inputs", context.inputs.size());
+  std::vector<Value> above = std::exchange(context.inputs, {});
+  if (layer.in().empty()) {
+    ASSIGN_OR_RETURN(context.inputs.emplace_back(), DefaultInput(layer.op(), std::move(above)));
   }
   for (const std::string& name : layer.in()) {
     const StatusOr<Value> input = Find(name, scope);
@@ -193,14 +250,24 @@ StatusOr<Value> Network::AddOnce(const proto::Layer& layer, const LayerDefinitio
     return BadInput("takes {}{} in 'in', but has {}", definition.least_inputs,
                     definition.most_inputs == kAnyNumber ? " or more" : "", given);
   }
+  for (const Value& input : context.inputs) {
+    // A block only hands its input to its layers.
+    if (layer.op() == "embedding" || layer.op() == "block") break;
+    if (const Status numbers = RequireNumbers(input); !numbers.ok()) {
+      return BadInput("takes {}", MessageOf(numbers));
+    }
+  }
   builder_.SetScope(context.path);
   ASSIGN_OR_RETURN(Value output, definition.build != nullptr ? definition.build(context)
                                                              : AddBlock(layer, context));
   ASSIGN_OR_RETURN(const std::string activation,
                    context.options.Text("activation", "", ActivationNames()));
   if (!activation.empty()) {
+    const std::string mask = output.mask;
     ASSIGN_OR_RETURN(output, Activate(context, output, activation));
+    output.mask = mask;
   }
+  InheritMask(context, output);
   RETURN_IF_ERROR(Name(context.path, layer.op(), output, context.ownership.owner));
   return output;
 }

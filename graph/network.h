@@ -16,12 +16,16 @@ struct NamedValue {
   Value value;
 };
 
+// Whether a loss weighs its examples by this input, which is then no default feature or label.
+bool IsExampleWeight(const proto::Job& job, const std::string& input);
+
 class Network {
  public:
   Network(Builder& builder, const proto::Job& job, Mode mode)
       : builder_(builder), job_(job), mode_(mode) {}
 
-  Status AddInput(const std::string& name, const Shape& example, bool is_label);
+  // The field must outlive the network and its values.
+  Status AddInput(const data::Field& field);
 
   // Adds the job's layers and returns the last one's output. Errors start with their place.
   StatusOr<Value> AddLayers();
@@ -32,6 +36,7 @@ class Network {
   // In the order of their completion.
   const std::vector<NamedValue>& values() const { return values_; }
   const TrackedMoments& moments() const { return moments_; }
+  const std::vector<Lookup>& lookups() const { return lookups_; }
 
  private:
   struct Entry {
@@ -42,6 +47,10 @@ class Network {
   StatusOr<const Entry*> FindEntry(const std::string& name, std::string scope) const;
   Status Name(const std::string& path, const std::string& op, const Value& value,
               const std::string& owner);
+
+  StatusOr<std::string> Standardize(const data::Field& field);
+  // What a layer with no `in` takes, given the layer above or, for the first, every feature.
+  StatusOr<Value> DefaultInput(const std::string& op, std::vector<Value> above) const;
 
   using Layers = google::protobuf::RepeatedPtrField<proto::Layer>;
   StatusOr<Value> AddList(const Layers& layers, const std::string& scope,
@@ -59,6 +68,7 @@ class Network {
   std::map<std::string, Entry> entries_;
   std::vector<NamedValue> values_;
   TrackedMoments moments_;
+  std::vector<Lookup> lookups_;
   // The error that is on its way out already has its place.
   bool located_ = false;
 };

@@ -13,6 +13,10 @@ std::string FieldsText(const data::Dataset& dataset) {
   std::string text;
   for (const data::Field& field : dataset.fields()) {
     text += fmt::format("{}{} {}", text.empty() ? "" : ", ", field.name, ShapeText(field.shape));
+    if (field.is_label) text += " as a label";
+    if (field.is_ids) text += field.is_list ? " of lists of ids" : " of ids";
+    if (field.has_values) text += " with values";
+    if (field.standardize) text += " standardized";
   }
   return text;
 }

@@ -125,8 +125,14 @@ StatusOr<Value> Activate(LayerContext& layer, const Value& input, const std::str
                      input.channels_last);
 }
 
-StatusOr<Value> Combine(LayerContext& layer, const std::string& type,
-                        const std::vector<Value>& values) {
+StatusOr<Value> Combine(LayerContext& layer, const std::string& type, std::vector<Value> values) {
+  const auto shape = [&](const Value& value) { return UserShape(layer.builder, value); };
+  if (std::ranges::any_of(values, [&](const Value& value) { return shape(value).size() == 2; })) {
+    for (Value& value : values) {
+      if (shape(value).size() == 3 && shape(value)[1] == 1)
+        value = {Flattened(layer.builder, value)};
+    }
+  }
   Value result = values[0];
   for (size_t i = 1; i < values.size(); ++i) {
     const bool channels_last = result.channels_last || values[i].channels_last;
@@ -135,8 +141,11 @@ StatusOr<Value> Combine(LayerContext& layer, const std::string& type,
                                         InLayout(layer.builder, values[i], channels_last)},
                                        {}, channels_last);
     if (!next.ok()) {
-      return BadInput("cannot {} {} and {}", type, ShapeText(UserShape(layer.builder, result)),
-                      ShapeText(UserShape(layer.builder, values[i])));
+      return BadInput("cannot {} {} and {}{}", type, ShapeText(shape(result)),
+                      ShapeText(shape(values[i])),
+                      shape(result).size() == shape(values[i]).size()
+                          ? ""
+                          : "; a 'sum' or a 'flatten' can give them the same number of axes");
     }
     result = *std::move(next);
   }

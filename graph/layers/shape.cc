@@ -16,6 +16,12 @@ StatusOr<int64_t> AxisOption(LayerContext& layer) {
 
 StatusOr<Value> Concat(LayerContext& layer) {
   ASSIGN_OR_RETURN(const int64_t axis, AxisOption(layer));
+  // Beside a [batch, n], embeddings can only be meant flat.
+  const auto axes = [&](const Value& input) { return UserShape(layer.builder, input).size(); };
+  if (const auto [least, most] = std::ranges::minmax(layer.inputs, {}, axes);
+      axes(least) == 2 && axes(most) == 3 && !layer.options.Has("axis")) {
+    for (Value& input : layer.inputs) input = {Flattened(layer.builder, input)};
+  }
   const auto join = [&](bool channels_last) {
     Names operands;
     for (const Value& input : layer.inputs) {
@@ -26,8 +32,10 @@ StatusOr<Value> Concat(LayerContext& layer) {
                        channels_last);
   };
   StatusOr<Value> joined = join(layer.inputs[0].channels_last);
+  if (joined.ok()) return joined;
   // An error must give the shapes as the user knows them.
-  return joined.ok() ? std::move(joined) : join(false);
+  return BadInput("{}; to join them end to end, 'flatten' each first",
+                  MessageOf(join(false).status()));
 }
 
 StatusOr<Value> Slice(LayerContext& layer) {

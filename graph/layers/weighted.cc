@@ -22,6 +22,16 @@ StatusOr<Value> Linear(LayerContext& layer) {
   return Value{layer.builder.Reshape(product.variable, shape)};
 }
 
+StatusOr<Value> Bias(LayerContext& layer) {
+  ASSIGN_OR_RETURN(const double init, layer.options.Number("init", 0, -1e30, 1e30));
+  Shape shape(layer.shape().size(), 1);
+  shape.back() = layer.shape().back();
+  ASSIGN_OR_RETURN(const std::string bias,
+                   layer.Parameter("bias", {shape.back()}, proto::Initializer::CONSTANT, init));
+  return layer.Apply(
+      "add", {UserLayout(layer.builder, layer.inputs[0]), layer.builder.Reshape(bias, shape)});
+}
+
 StatusOr<Value> Convolution(LayerContext& layer) {
   RETURN_IF_ERROR(layer.RequireAxes(4, 4, "images, [batch, channels, height, width]"));
   Options& options = layer.options;
@@ -107,6 +117,7 @@ StatusOr<Value> LayerNorm(LayerContext& layer) {
 std::vector<LayerDefinition> WeightedLayers() {
   return {
       {"linear", {"units", "bias", "init"}, Linear},
+      {"bias", {"init"}, Bias},
       {"conv2d",
        {"filters", "kernel", "stride", "padding", "dilation", "groups", "bias", "init"},
        Convolution},

@@ -43,8 +43,28 @@ Names MatmulGradient(const Backward& op) {
   return gradients;
 }
 
+StatusOr<Shapes> SparseMatmulShapes(const Shapes& inputs, const Attributes& attributes) {
+  const Shape& shape = attributes.Integers("shape");
+  if (inputs[0].size() != 2 || shape.size() != 2 || shape[1] != inputs[0][1]) {
+    return BadInput("no sparse matrix times {} gives {}", ShapeText(inputs[0]), ShapeText(shape));
+  }
+  return Shapes{shape};
+}
+
+Names SparseMatmulGradient(const Backward& op) {
+  OARLOCK_CHECK(op.inputs.size() == 3);
+  return {op.builder.Emit(
+      "sparse_matmul", {op.dy, op.inputs[2]},
+      {{"shape", op.input_shape(0)}, {"ragged", op.builder.Find(op.inputs[0])->ragged()}})};
+}
+
 }  // namespace
 
-std::vector<OpDefinition> MatrixOps() { return {{"matmul", 2, 3, MatmulShapes, MatmulGradient}}; }
+std::vector<OpDefinition> MatrixOps() {
+  return {
+      {"matmul", 2, 3, MatmulShapes, MatmulGradient},
+      {"sparse_matmul", 2, 3, SparseMatmulShapes, SparseMatmulGradient},
+  };
+}
 
 }  // namespace oarlock::graph

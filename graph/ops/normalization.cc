@@ -21,6 +21,15 @@ StatusOr<Shapes> BatchNormShapes(const Shapes& inputs, const Attributes& attribu
   return outputs;
 }
 
+StatusOr<Shapes> StandardizedShapes(const Shapes& inputs, const Attributes& /*attributes*/) {
+  const Shape example(inputs[0].begin() + 1, inputs[0].end());
+  if (inputs[1] != example || inputs[2] != example) {
+    return BadInput("cannot standardize {} with {} and {}", ShapeText(inputs[0]),
+                    ShapeText(inputs[1]), ShapeText(inputs[2]));
+  }
+  return Shapes{inputs[0]};
+}
+
 StatusOr<Shapes> GradientShapes(const Shapes& inputs, const Attributes& attributes) {
   Shapes outputs = {inputs[0], inputs[2], inputs[2]};
   if (attributes.Flag("residual")) outputs.push_back(inputs[0]);
@@ -58,6 +67,7 @@ std::vector<OpDefinition> NormalizationOps() {
       {"batch_norm_inference", 5, 6, NormalizedShapes<4>},
       {"layer_norm", 3, 3, NormalizedShapes<2>, LayerNormGradient},
       {"layer_norm_grad", 3, 3, GradientShapes},
+      {"standardize", 3, 3, StandardizedShapes},
       {"softmax", 1, 1, ShapeOfFirstInput, SoftmaxGradient},
       {"softmax_grad", 2, 2, ShapeOfFirstInput},
   };

@@ -82,6 +82,18 @@ Names SliceGradient(const Backward& op) {
                            {"shape", op.input_shape(0)}})};
 }
 
+StatusOr<Shapes> TriangleShapes(const Shapes& inputs, const Attributes& /*attributes*/) {
+  const Shape& x = inputs[0];
+  if (x.size() != 3 || x[1] != x[2]) {
+    return BadInput("{} is not a batch of square matrices", ShapeText(x));
+  }
+  return Shapes{{x[0], x[1] * (x[1] - 1) / 2}};
+}
+
+Names TriangleGradient(const Backward& op) {
+  return {op.builder.Emit("triangle_grad", {op.dy}, {{"shape", op.input_shape(0)}})};
+}
+
 }  // namespace
 
 std::vector<OpDefinition> ShapeOps() {
@@ -91,6 +103,8 @@ std::vector<OpDefinition> ShapeOps() {
       {"concat", 1, std::numeric_limits<size_t>::max(), ConcatShapes, ConcatGradient},
       {"slice", 1, 1, SliceShapes, SliceGradient},
       {"pad", 1, 1, ShapeFromAttribute},
+      {"triangle", 1, 1, TriangleShapes, TriangleGradient},
+      {"triangle_grad", 1, 1, ShapeFromAttribute},
   };
 }
 

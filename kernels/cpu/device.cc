@@ -20,9 +20,10 @@ namespace {
 
 KernelTable AllKernels() {
   KernelTable all;
-  for (const auto family : {BatchNormKernels, BroadcastKernels, ConvolutionKernels, DropoutKernels,
-                            LayerNormKernels, LayoutKernels, MatmulKernels, PointwiseKernels,
-                            PoolKernels, ReduceKernels, SoftmaxKernels}) {
+  for (const auto family :
+       {BatchNormKernels, BroadcastKernels, ConvolutionKernels, DropoutKernels, LayerNormKernels,
+        LayoutKernels, MatmulKernels, PointwiseKernels, PoolKernels, ReduceKernels, SoftmaxKernels,
+        SparseKernels, StandardizeKernels}) {
     std::ranges::copy(family(), std::back_inserter(all));
   }
   return all;

@@ -53,6 +53,8 @@ KernelTable PointwiseKernels();
 KernelTable PoolKernels();
 KernelTable ReduceKernels();
 KernelTable SoftmaxKernels();
+KernelTable SparseKernels();
+KernelTable StandardizeKernels();
 
 // Follows `plan` with ReLU on its output, if the op's `relu` flag is set. oneDNN's own fused ReLU
 // turns a NaN into zero.

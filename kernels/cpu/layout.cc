@@ -11,8 +11,7 @@ namespace {
 
 // Calls body(arguments, row) for each index of the axes before `axis`.
 template <typename Body>
-Plan ByRows(const KernelSpec& spec, int threads, Body body) {
-  const int64_t axis = spec.attributes.Integer("axis");
+Plan ByRows(const KernelSpec& spec, int64_t axis, int threads, Body body) {
   const Split split(threads, ElementCount(spec.outputs[0], 0, axis),
                     ElementCount(spec.outputs[0], axis));
   return {[=](const KernelArguments& arguments) {
@@ -28,7 +27,7 @@ Plan Concat(const KernelSpec& spec, int threads) {
   std::vector<int64_t> widths;
   widths.reserve(spec.inputs.size());
   for (const Shape& input : spec.inputs) widths.push_back(ElementCount(input, axis));
-  return ByRows(spec, threads, [=](const KernelArguments& arguments, int64_t row) {
+  return ByRows(spec, axis, threads, [=](const KernelArguments& arguments, int64_t row) {
     float* y = arguments.outputs[0] + row * total;
     for (size_t i = 0; i < widths.size(); ++i) {
       y = std::copy_n(arguments.inputs[i] + row * widths[i], widths[i], y);
@@ -39,10 +38,12 @@ Plan Concat(const KernelSpec& spec, int threads) {
 // Where a row of the smaller tensor lies in a row of the larger.
 struct Inset {
   Inset(const Shape& smaller, const Shape& larger, const Attributes& attributes)
-      : width(ElementCount(smaller, attributes.Integer("axis"))),
-        total(ElementCount(larger, attributes.Integer("axis"))),
-        start(attributes.Integer("start") * ElementCount(larger, attributes.Integer("axis") + 1)) {}
+      : axis(attributes.Integer("axis")),
+        width(ElementCount(smaller, axis)),
+        total(ElementCount(larger, axis)),
+        start(attributes.Integer("start") * ElementCount(larger, axis + 1)) {}
 
+  int64_t axis;
   int64_t width;
   int64_t total;
   int64_t start;
@@ -50,7 +51,7 @@ struct Inset {
 
 Plan Slice(const KernelSpec& spec, int threads) {
   const Inset inset(spec.outputs[0], spec.inputs[0], spec.attributes);
-  return ByRows(spec, threads, [=](const KernelArguments& arguments, int64_t row) {
+  return ByRows(spec, inset.axis, threads, [=](const KernelArguments& arguments, int64_t row) {
     std::copy_n(arguments.inputs[0] + row * inset.total + inset.start, inset.width,
                 arguments.outputs[0] + row * inset.width);
   });
@@ -58,11 +59,41 @@ Plan Slice(const KernelSpec& spec, int threads) {
 
 Plan Pad(const KernelSpec& spec, int threads) {
   const Inset inset(spec.inputs[0], spec.outputs[0], spec.attributes);
-  return ByRows(spec, threads, [=](const KernelArguments& arguments, int64_t row) {
+  return ByRows(spec, inset.axis, threads, [=](const KernelArguments& arguments, int64_t row) {
     float* y = std::fill_n(arguments.outputs[0] + row * inset.total, inset.start, 0.0F);
     y = std::copy_n(arguments.inputs[0] + row * inset.width, inset.width, y);
     std::fill_n(y, inset.total - inset.start - inset.width, 0.0F);
   });
+}
+
+// Where each element below the diagonal lies in a square matrix.
+std::vector<int64_t> TrianglePlaces(int64_t size) {
+  std::vector<int64_t> places;
+  for (int64_t row = 1; row < size; ++row) {
+    for (int64_t column = 0; column < row; ++column) places.push_back(row * size + column);
+  }
+  return places;
+}
+
+Plan Triangle(const KernelSpec& spec, int threads) {
+  const int64_t size = spec.inputs[0][1];
+  return ByRows(spec, 1, threads,
+                [=, places = TrianglePlaces(size)](const KernelArguments& arguments, int64_t row) {
+                  const float* x = arguments.inputs[0] + row * size * size;
+                  float* y = arguments.outputs[0] + row * places.size();
+                  for (const int64_t place : places) *y++ = x[place];
+                });
+}
+
+Plan TriangleGrad(const KernelSpec& spec, int threads) {
+  const int64_t size = spec.outputs[0][1];
+  return ByRows(spec, 1, threads,
+                [=, places = TrianglePlaces(size)](const KernelArguments& arguments, int64_t row) {
+                  const float* dy = arguments.inputs[0] + row * places.size();
+                  float* dx = arguments.outputs[0] + row * size * size;
+                  std::fill_n(dx, size * size, 0.0F);
+                  for (const int64_t place : places) dx[place] = *dy++;
+                });
 }
 
 // A dense, row-major tensor of this shape, seen with its axis order[i] as axis i.
@@ -92,7 +123,8 @@ Plan Transpose(const KernelSpec& spec, int /*threads*/) {
 }  // namespace
 
 KernelTable LayoutKernels() {
-  return {{"concat", Concat}, {"slice", Slice}, {"pad", Pad}, {"transpose", Transpose}};
+  return {{"concat", Concat},       {"slice", Slice},       {"pad", Pad},
+          {"transpose", Transpose}, {"triangle", Triangle}, {"triangle_grad", TriangleGrad}};
 }
 
 }  // namespace oarlock::kernels

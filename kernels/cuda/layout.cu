@@ -100,6 +100,14 @@ __device__ int64_t InWhole(Band band, int64_t i) {
   return i / band.width * band.whole.columns + band.start + i % band.width;
 }
 
+// Where element i of some square matrices goes among their lower triangles, or -1.
+__device__ int64_t PlaceInTriangle(int64_t i, int64_t size) {
+  const int64_t row = i / size % size;
+  const int64_t column = i % size;
+  if (column >= row) return -1;
+  return i / (size * size) * (size * (size - 1) / 2) + row * (row - 1) / 2 + column;
+}
+
 }  // namespace
 
 void Gather(const Walk& walk, float scale, const float* x, float* y, cudaStream_t stream) {
@@ -135,6 +143,19 @@ void ReadBand(Band band, const float* whole, float* part, cudaStream_t stream) {
 void WriteBand(Band band, const float* part, float* whole, cudaStream_t stream) {
   ForEach(band.whole.rows * band.width, stream,
           [=] __device__(int64_t i) { whole[InWhole(band, i)] = part[i]; });
+}
+
+void Triangle(Matrix matrices, const float* x, float* y, cudaStream_t stream) {
+  ForEach(matrices.rows * matrices.columns * matrices.columns, stream, [=] __device__(int64_t i) {
+    if (const int64_t place = PlaceInTriangle(i, matrices.columns); place >= 0) y[place] = x[i];
+  });
+}
+
+void TriangleGrad(Matrix matrices, const float* dy, float* dx, cudaStream_t stream) {
+  ForEach(matrices.rows * matrices.columns * matrices.columns, stream, [=] __device__(int64_t i) {
+    const int64_t place = PlaceInTriangle(i, matrices.columns);
+    dx[i] = place >= 0 ? dy[place] : 0;
+  });
 }
 
 }  // namespace oarlock::kernels::cuda

@@ -21,4 +21,8 @@ void Combine(Combination combination, const Walk& walk_a, const float* a, const 
 void ReadBand(Band band, const float* whole, float* part, cudaStream_t stream);
 void WriteBand(Band band, const float* part, float* whole, cudaStream_t stream);
 
+// The elements below the diagonal of each of `matrices.rows` squares, `matrices.columns` wide.
+void Triangle(Matrix matrices, const float* x, float* y, cudaStream_t stream);
+void TriangleGrad(Matrix matrices, const float* dy, float* dx, cudaStream_t stream);
+
 }  // namespace oarlock::kernels::cuda

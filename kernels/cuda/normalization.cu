@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/fold.cuh"
 #include "kernels/cuda/rows.cuh"
+#include "kernels/standardize.h"
 
 namespace oarlock::kernels::cuda {
 namespace {
@@ -198,6 +199,14 @@ void LayerNormGrad(Norm norm, NormGradTensors tensors, std::byte* workspace, cud
         tensors.dshift[channel] = sums.first;
         tensors.dscale[channel] = sums.second;
       });
+}
+
+void Standardize(Matrix matrix, const float* x, const float* mean, const float* variance, float* y,
+                 cudaStream_t stream) {
+  const auto standardize = [=] __device__(int64_t column, float value) {
+    return (value - mean[column]) * StandardizingFactor(mean[column], variance[column]);
+  };
+  MapColumns(matrix, stream, y, standardize, x);
 }
 
 }  // namespace oarlock::kernels::cuda

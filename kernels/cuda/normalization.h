@@ -45,4 +45,7 @@ void LayerNorm(Norm norm, NormTensors tensors, cudaStream_t stream);
 size_t LayerNormGradWorkspaceBytes(Matrix matrix);
 void LayerNormGrad(Norm norm, NormGradTensors tensors, std::byte* workspace, cudaStream_t stream);
 
+void Standardize(Matrix matrix, const float* x, const float* mean, const float* variance, float* y,
+                 cudaStream_t stream);
+
 }  // namespace oarlock::kernels::cuda

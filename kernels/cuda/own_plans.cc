@@ -1,4 +1,5 @@
 // Binds each op of docs/ops.md that no library serves to its launcher.
+#include <algorithm>
 #include <map>
 #include <string>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "kernels/cuda/reduce.h"
 #include "kernels/cuda/runtime.h"
 #include "kernels/cuda/softmax.h"
+#include "kernels/cuda/sparse.h"
 
 namespace oarlock::kernels::cuda {
 namespace {
@@ -176,6 +178,24 @@ Plan PlanRows(const KernelSpec& spec) {
   return PassesTensors(MatrixOf(spec.inputs[0]), kLaunch);
 }
 
+Plan PlanStandardize(const KernelSpec& spec) {
+  return PassesTensors(MatrixOf(spec.inputs[0], 1), Standardize);
+}
+
+Plan PlanSparseMatmul(const KernelSpec& spec) {
+  // One of the two may be ragged, and is then about as long as the other.
+  const int64_t rows = std::max(spec.inputs[0][0], spec.outputs[0][0]);
+  return PassesTensors(Matrix{rows, spec.outputs[0][1]}, SparseMatmul);
+}
+
+Plan PlanTriangle(const KernelSpec& spec) {
+  return PassesTensors(Matrix{spec.inputs[0][0], spec.inputs[0][1]}, Triangle);
+}
+
+Plan PlanTriangleGrad(const KernelSpec& spec) {
+  return PassesTensors(Matrix{spec.outputs[0][0], spec.outputs[0][1]}, TriangleGrad);
+}
+
 Pooling PoolingOf(const Shape& images, const Shape& pooled, const Attributes& attributes) {
   const auto axis = [&](size_t i) {
     return PoolAxis{images[1 + i], pooled[1 + i], attributes.Integers("window")[i],
@@ -285,9 +305,13 @@ PlanTable OwnPlans() {
   add("softmax_grad", PlanRows<SoftmaxGrad>);
   add("softmax_cross_entropy", PlanRows<SoftmaxCrossEntropy>);
   add("softmax_cross_entropy_grad", PlanRows<SoftmaxCrossEntropyGrad>);
+  add("sparse_matmul", PlanSparseMatmul);
   add("squared_error", PlanLoss<ElementLoss::kSquaredError>);
   add("squared_error_grad", PlanLoss<ElementLoss::kSquaredError>);
+  add("standardize", PlanStandardize);
   add("transpose", PlanTranspose);
+  add("triangle", PlanTriangle);
+  add("triangle_grad", PlanTriangleGrad);
   return table;
 }
 

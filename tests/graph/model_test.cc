@@ -7,14 +7,6 @@ using ::testing::ElementsAre;
 using testing::IsBadInput;
 using testing::Unwrap;
 
-Names StateNames(const Model& model) {
-  Names names;
-  for (const proto::Variable& variable : MakeTrainingProgram(model).state) {
-    names.push_back(variable.name());
-  }
-  return names;
-}
-
 TEST(ModelTest, LayersGiveShapesAsPyTorchWould) {
   const std::pair<const char*, Shape> cases[] = {
       {"op: conv2d, filters: 4, kernel: [3, 1], stride: [2, 1], padding: [1, 0]", {4, 3, 6}},

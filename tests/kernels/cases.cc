@@ -2,8 +2,11 @@
 #include "tests/kernels/cases.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
+
+#include "tests/kernels/sparse_words.h"
 
 namespace oarlock::kernels {
 namespace {
@@ -68,6 +71,35 @@ Cases Products() {
         if (flip_b) std::swap(b[0], b[1]);
         return With({a, b, {sizes[2]}}, Flips(flip_a, flip_b));
       });
+}
+
+// Rows have `least` to `most` entries. Low columns are far the commonest, as hot ids are.
+Case SparseProduct(int32_t rows, int32_t columns, int64_t dim, int least, int most) {
+  std::mt19937 engine(rows);
+  std::vector<SparseEntry> entries;
+  for (int32_t row = 0; row < rows; ++row) {
+    for (int64_t left = least + engine() % (most - least + 1); left > 0; --left) {
+      const auto column = static_cast<int32_t>(std::pow(engine() * 0x1p-32, 6) * columns);
+      entries.push_back({row, column, std::normal_distribution<float>()(engine)});
+    }
+  }
+  Case result = With({{columns, dim}}, {{"shape", Shape{rows, dim}}});
+  for (const std::vector<float>& words :
+       {SparseWordsOf(rows, entries), SparseWordsOf(columns, Transposed(entries))}) {
+    result.inputs.push_back(
+        {.shape = {std::ssize(words)}, .kind = Input::Kind::kListed, .values = words});
+  }
+  return result;
+}
+
+Cases SparseProducts() {
+  Cases cases = {SparseProduct(1, 1, 1, 1, 1), SparseProduct(5, 3, 4, 0, 0),
+                 SparseProduct(3000, 700, 16, 1, 1), SparseProduct(9000, 40, 1, 0, 6),
+                 SparseProduct(1, 50, 10, 5000, 5000)};
+  for (const int64_t dim : {1, 2, 3, 4, 7, 8, 10, 16, 17, 32, 33, 64, 100}) {
+    cases.push_back(SparseProduct(11, 19, dim, 0, 50));
+  }
+  return cases;
 }
 
 struct Filtering {
@@ -164,6 +196,15 @@ Cases BatchNorms(int vectors) {
 Cases LayerNorms() {
   return {Norm({1, 1}, 2), Norm({3, 5, 7}, 2), Norm({2, 4500}, 2), Norm({400, 129}, 2),
           Drawn(Norm({5, 300}, 2), 1000, 1, 3e-4)};
+}
+
+Cases Standardizations() {
+  Cases cases;
+  for (const Shape& x : {Shape{1, 1}, Shape{7, 3, 5}, Shape{2, 300}, Shape{4000, 13}}) {
+    const Shape example(x.begin() + 1, x.end());
+    cases.push_back({{{x}, {example}, {example, Input::Kind::kFraction}}});
+  }
+  return cases;
 }
 
 Cases Dropouts() {
@@ -302,12 +343,14 @@ Cases Losses(Input::Kind label) {
 const std::vector<OpCases>& AllCases() {
   static const std::vector<OpCases> table = {
       {"matmul", reference::Matmul, Products()},
+      {"sparse_matmul", reference::SparseMatmul, SparseProducts()},
       {"conv2d", reference::Conv2d, Convolutions()},
       {"max_pool", reference::MaxPool, Pools()},
       {"average_pool", reference::AveragePool, Pools()},
       {"batch_norm", reference::BatchNorm, BatchNorms(2)},
       {"batch_norm_inference", reference::BatchNormInference, BatchNorms(4)},
       {"layer_norm", reference::LayerNorm, LayerNorms()},
+      {"standardize", reference::Standardize, Standardizations()},
       {"dropout", reference::Dropout, Dropouts()},
       {"activation", reference::Activation, Activations()},
       {"softmax", reference::Softmax, Softmaxes()},
@@ -320,6 +363,9 @@ const std::vector<OpCases>& AllCases() {
       {"slice", reference::Slice, Insets(false)},
       {"pad", reference::Pad, Insets(true)},
       {"transpose", reference::Transpose, Transposes()},
+      {"triangle",
+       reference::Triangle,
+       {With({{1, 2, 2}}), With({{3, 5, 5}}), With({{150, 27, 27}})}},
       {"reshape", reference::Reshape, {With({{3, 4, 5}}, {{"shape", Shape{3, 20}}})}},
       {"softmax_cross_entropy", reference::SoftmaxCrossEntropy, Losses(Input::Kind::kClass)},
       {"sigmoid_cross_entropy", reference::SigmoidCrossEntropy, Losses(Input::Kind::kFraction)},

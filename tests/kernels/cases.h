@@ -15,12 +15,14 @@ struct Input {
     kVariable,  // Normal, and given a gradient if the op has one.
     kFraction,  // Uniform in [0, 1).
     kClass,     // A position along the first input's last axis.
+    kListed,    // `values`, bit for bit.
   };
 
   Shape shape;
   Kind kind = Kind::kVariable;
   double mean = 0;
   double deviation = 1;
+  std::vector<float> values;
 };
 
 struct Case {

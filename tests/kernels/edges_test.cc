@@ -6,6 +6,8 @@
 
 #include "tests/kernels/devices.h"
 #include "tests/kernels/op_program.h"
+#include "tests/kernels/sparse_words.h"
+#include "tests/support/status.h"
 
 namespace oarlock::kernels {
 namespace {
@@ -72,6 +74,45 @@ TEST_P(Edge, BatchNormFindsNoSpreadInAConstantChannel) {
     EXPECT_THAT(results.outputs[0], Each(3));
     EXPECT_THAT(results.outputs[1], ElementsAre(1001, 1234.567F, 0));
   });
+}
+
+TEST_P(Edge, AConstantColumnStandardizesToZeroWhateverItHolds) {
+  const OpProgram standardize("standardize", {{{{2, 3}}, {{3}}, {{3}}}});
+  ForEachDevice([&](Device& device) {
+    // The second variance is what rounding might leave of none.
+    const auto results = standardize.Run(
+        device, {{0, 1000, 3, 1e30F, -5, 7}, {0, 1000, 3}, {0, 1e-10F, 4}}, Values(6));
+    EXPECT_THAT(results.outputs[0], ElementsAre(0, 0, 0, 0, 0, 2));
+  });
+}
+
+TEST_P(Edge, ASparseProductWritesAsManyRowsAsItsMatrixHas) {
+  constexpr int32_t kRoom = 700;
+  // Unguarded, since a guard would take the ragged output for one row.
+  const auto device =
+      testing::Unwrap(OpenDevice(GetParam() == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kCpu));
+  const auto kernel = testing::Unwrap(
+      device->MakeKernel({.type = "sparse_matmul", .inputs = {{1, 1}, {1}}, .outputs = {{1, 1}}}));
+  for (const int32_t rows : {0, 3, kRoom - 1}) {
+    std::vector<SparseEntry> entries;
+    Values expected(kRoom, -1);
+    for (int32_t row = 0; row < rows; ++row) {
+      const int count = row % 300 == 1 ? 90 : row % 3;
+      entries.insert(entries.end(), count, {row, 1, 0.5});
+      expected[row] = count * 2;
+    }
+    std::vector<Memory> memories;
+    std::vector<float*> tensors;
+    Values y(kRoom, -1);
+    for (const Values& values : {Values{9, 4}, SparseWordsOf(rows, entries), y}) {
+      const size_t bytes = values.size() * sizeof(float);
+      tensors.push_back(Floats(memories.emplace_back(testing::Unwrap(device->Allocate(bytes)))));
+      ASSERT_OK(device->CopyFromHost(values.data(), bytes, tensors.back()));
+    }
+    ASSERT_OK(kernel->Run({.inputs = tensors.data(), .outputs = &tensors[2]}));
+    ASSERT_OK(device->CopyToHost(tensors[2], kRoom * sizeof(float), y.data()));
+    EXPECT_EQ(y, expected);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, Edge, ::testing::Values("cpu", "cuda"),

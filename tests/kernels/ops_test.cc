@@ -33,6 +33,7 @@ class Trial {
       for (double& value : inputs.emplace_back(input.shape).values) {
         value = static_cast<float>(Draw(input, test_case.inputs[0].shape.back()));
       }
+      std::ranges::copy(input.values, inputs.back().values.begin());
     }
     // Rounding decides which side of a fused ReLU's kink a value near it falls: give it no weight.
     const bool relu = program_.attributes().Flag("relu");

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "base/random.h"
+#include "kernels/sparse.h"
 
 namespace oarlock::kernels::reference {
 namespace {
@@ -184,6 +185,18 @@ Tensors Matmul(const Tensors& inputs, const Attributes& attributes) {
   })};
 }
 
+Tensors SparseMatmul(const Tensors& inputs, const Attributes& /*attributes*/) {
+  const std::vector<float> words(inputs[1].values.begin(), inputs[1].values.end());
+  const SparseMatrix matrix(words.data());
+  return {Generate({matrix.rows, inputs[0].shape[1]}, [&](const Index& i) {
+    double sum = 0;
+    for (int entry = matrix.offsets[i[0]]; entry < matrix.offsets[i[0] + 1]; ++entry) {
+      sum += matrix.weights[entry] * At(inputs[0], {matrix.columns[entry], i[1]});
+    }
+    return sum;
+  })};
+}
+
 Tensors Conv2d(const Tensors& inputs, const Attributes& attributes) {
   const Tensor& w = inputs[1];
   const Windows windows{inputs[0],
@@ -234,6 +247,15 @@ Tensors LayerNorm(const Tensors& inputs, const Attributes& attributes) {
   const size_t rank = inputs[0].shape.size();
   const Moments moments(inputs[0], rank - 1, rank);
   return {Normalize(inputs, moments.mean, moments.variance, 3, attributes)};
+}
+
+Tensors Standardize(const Tensors& inputs, const Attributes& /*attributes*/) {
+  Tensor y = inputs[0];
+  for (size_t i = 0; i < y.values.size(); ++i) {
+    const size_t column = i % inputs[1].values.size();
+    y.values[i] = (y.values[i] - inputs[1].values[column]) / std::sqrt(inputs[2].values[column]);
+  }
+  return {y};
 }
 
 Tensors Dropout(const Tensors& inputs, const Attributes& attributes) {
@@ -323,6 +345,15 @@ Tensors Transpose(const Tensors& inputs, const Attributes& attributes) {
   Index source(shape.size());
   return {Generate(shape, [&](const Index& i) {
     for (size_t axis = 0; axis < i.size(); ++axis) source[permutation[axis]] = i[axis];
+    return At(inputs[0], source);
+  })};
+}
+
+Tensors Triangle(const Tensors& inputs, const Attributes& /*attributes*/) {
+  const Shape& shape = inputs[0].shape;
+  return {Generate({shape[0], shape[1] * (shape[1] - 1) / 2}, [&](const Index& i) {
+    Index source = {i[0], 1, i[1]};
+    while (source[2] >= source[1]) source[2] -= source[1]++;
     return At(inputs[0], source);
   })};
 }

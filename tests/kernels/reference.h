@@ -25,11 +25,11 @@ inline constexpr RunContext kContext = {.step = (int64_t{3} << 32) + 7, .first_r
 // Works out its outputs' shapes for itself, so that those of graph/ are checked too.
 using Function = Tensors(const Tensors& inputs, const Attributes& attributes);
 
-Function Matmul, Conv2d, MaxPool, AveragePool;
-Function BatchNorm, BatchNormInference, LayerNorm;
+Function Matmul, SparseMatmul, Conv2d, MaxPool, AveragePool;
+Function BatchNorm, BatchNormInference, LayerNorm, Standardize;
 Function Dropout, Activation, Softmax;
 Function Add, Multiply, Broadcast, Fill, Reduce;
-Function Concat, Slice, Pad, Transpose, Reshape;
+Function Concat, Slice, Pad, Transpose, Reshape, Triangle;
 Function SoftmaxCrossEntropy, SigmoidCrossEntropy, SquaredError;
 
 }  // namespace oarlock::kernels::reference

@@ -1,0 +1,16 @@
+// The launcher for sparse products. See sizes.h for what all launchers promise; here the order of
+// additions depends on each row's length too.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/cuda/sizes.h"
+
+namespace oarlock::kernels::cuda {
+
+// y = matrix * x, for a matrix as in kernels/sparse.h. Only the device knows how many rows y has:
+// `expected` has its columns, and a guess at its rows that affects nothing but speed.
+void SparseMatmul(Matrix expected, const float* x, const float* matrix, float* y,
+                  cudaStream_t stream);
+
+}  // namespace oarlock::kernels::cuda
