@@ -10,7 +10,7 @@ include(cmake/library.cmake)
 
 # In layer order: see docs/architecture.md.
 foreach(folder IN ITEMS proto base job kernels rpc data checkpoint telemetry graph pserver trainer
-                        coordinator launch cli)
+                        coordinator launch cli bench)
   add_subdirectory(${folder})
 endforeach()
 
