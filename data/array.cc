@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "data/array_header.h"
+#include "data/columns.h"
 
 namespace oarlock::data {
 namespace {
@@ -134,11 +135,12 @@ std::vector<Run> RunsOf(const std::vector<Selection>& selections) {
 int64_t FinishValues(const proto::Input& input, std::span<float> values) {
   int unusual = 0;
   for (const float value : values) unusual |= static_cast<int>(!(std::abs(value) <= FLT_MAX));
-  if (unusual == 0 && !Has(input, proto::Input::LOG1P)) return std::ssize(values);
+  const bool log1p = Has(input, proto::Input::LOG1P);
+  if (unusual == 0 && !log1p) return std::ssize(values);
   for (float& value : values) {
     if (std::isnan(value) && input.has_missing()) value = static_cast<float>(input.missing());
     if (!std::isfinite(value)) return &value - values.data();
-    value = Transformed(input, value);
+    if (log1p) value = Log1p(value);
   }
   return std::ssize(values);
 }

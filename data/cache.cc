@@ -14,7 +14,7 @@
 #include "base/threads.h"
 #include "data/array.h"
 #include "data/block_file.h"
-#include "data/csv.h"
+#include "data/text_file.h"
 
 namespace oarlock::data {
 namespace {
@@ -22,7 +22,7 @@ namespace {
 using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
 
 // Raise it whenever the layout changes, or a reader gives other rows for the same file.
-constexpr uint64_t kVersion = 1;
+constexpr uint64_t kVersion = 2;
 
 // How long another process's entry may stop growing before this one parses the file itself.
 constexpr auto kPatience = 10s;
@@ -175,8 +175,8 @@ class CachedTable final : public Table {
     }
     OutwaitTick(stamp_.changed);
     BlockWriter writer(claim.file(), claim.path());
-    Status status = IsCsv() ? ParseCsv(path_, context_->recipe, threads, writer)
-                            : ParseArray(path_, context_->recipe, writer);
+    Status status = context_->recipe.IsText() ? ParseText(path_, context_->recipe, threads, writer)
+                                              : ParseArray(path_, context_->recipe, writer);
     if (status.ok()) status = writer.Finish(stamp_.origin);
     ASSIGN_OR_RETURN(const Stamp after, StampOf(path_, context_->key));
     if (after.origin != stamp_.origin) {
@@ -189,26 +189,24 @@ class CachedTable final : public Table {
   }
 
   StatusOr<const std::byte*> Row(int64_t row) override {
-    if (const std::byte* bytes = files_.back()->Verified({row, row + 1})) return bytes;
+    if (const std::byte* bytes = files_.back()->Row(row)) return bytes;
     RETURN_IF_ERROR(Rebuild());
-    if (const std::byte* bytes = files_.back()->Verified({row, row + 1})) return bytes;
+    if (const std::byte* bytes = files_.back()->Row(row)) return bytes;
     return Error(StatusCode::kDataLoss, "{}: is damaged again as soon as it is written", entry_);
   }
 
   std::string Place(int64_t row, int slice, int64_t element) const override {
-    if (IsCsv()) {
-      const StatusOr<std::string> place = CsvPlace(path_, context_->recipe, row, slice, element);
+    if (context_->recipe.IsText()) {
+      const StatusOr<std::string> place = TextPlace(path_, context_->recipe, row, slice, element);
       if (place.ok()) return *place;
     }
     return fmt::format("{}: row {}", path_, row);
   }
 
-  void Warm(RowSpan rows) override { newest_.load()->Verified(rows); }
+  void Warm(RowSpan rows) override { newest_.load()->Warm(rows); }
   void Release(RowSpan rows) override { newest_.load()->Release(rows); }
 
  private:
-  bool IsCsv() const { return context_->recipe.data.format() == proto::Data::CSV; }
-
   bool Adopt(const Descriptor& descriptor) {
     std::unique_ptr<BlockFile> file = BlockFile::Map(descriptor, stamp_.origin);
     if (file == nullptr) return false;

@@ -1,12 +1,15 @@
 #include "data/csv_records.h"
 
-#include <algorithm>
+#include <absl/strings/str_replace.h>
+
+#include <bit>
+
+#include "data/byte_search.h"
 
 namespace oarlock::data {
 namespace {
 
-constexpr size_t kChunkBytes = size_t{1} << 20;
-constexpr size_t kMostRecordBytes = size_t{64} << 20;
+constexpr size_t kWordBits = 64;
 constexpr size_t kNone = std::string_view::npos;
 
 bool IsBlankIn(Dialect dialect, char letter) {
@@ -31,7 +34,8 @@ bool StartsCell(std::string_view text, size_t quote, Dialect dialect) {
   return true;
 }
 
-// The length of the whole records that `text` starts with. A line end inside quotes ends none.
+}  // namespace
+
 size_t WholeRecords(std::string_view text, Dialect dialect) {
   size_t length = 0;
   for (size_t from = 0; from < text.size();) {
@@ -46,7 +50,19 @@ size_t WholeRecords(std::string_view text, Dialect dialect) {
   return length;
 }
 
-}  // namespace
+RecordSplitter::RecordSplitter(std::string_view text, Dialect dialect)
+    : begin_(text.data()),
+      next_(begin_),
+      end_(begin_ + text.size()),
+      dialect_(dialect),
+      punctuation_(MarkPunctuation(text, dialect.separator)) {}
+
+const char* RecordSplitter::StartOf(size_t cell) const {
+  for (const auto& [text, start] : unquoted_) {
+    if (text.data() == cells_[cell].data()) return start;
+  }
+  return cells_[cell].data();
+}
 
 inline bool RecordSplitter::IsBlank(char letter) const {
   return letter <= ' ' && IsBlankIn(dialect_, letter);
@@ -62,14 +78,25 @@ inline std::string_view RecordSplitter::Trimmed(const char* begin, const char* e
   return {begin, end};
 }
 
+inline void RecordSplitter::AddCell(std::string_view cell) {
+  if (count_ == cells_.size()) cells_.resize(2 * count_ + 1);
+  cells_[count_++] = cell;
+}
+
 const char* RecordSplitter::AddQuoted(const char* quote) {
   const size_t close = ClosingQuote({quote, end_}, 0);
   if (close == kNone) {
-    cells_.emplace_back(quote, 0);
+    AddCell({quote, 0});
     fault_ = "this quote is never closed";
     return end_;
   }
-  cells_.push_back(Trimmed(SkipBlanks(quote + 1), quote + close));
+  std::string_view cell = Trimmed(SkipBlanks(quote + 1), quote + close);
+  if (cell.find('"') != kNone) {
+    unquoted_.emplace_back(absl::StrReplaceAll({cell.data(), cell.size()}, {{"\"\"", "\""}}),
+                           quote);
+    cell = unquoted_.back().first;
+  }
+  AddCell(cell);
   const char* after = quote + close + 1;
   while (after != end_ && *after != dialect_.separator && IsBlank(*after)) ++after;
   if (after == end_ || *after == dialect_.separator || *after == dialect_.newline) return after;
@@ -78,89 +105,72 @@ const char* RecordSplitter::AddQuoted(const char* quote) {
 }
 
 bool RecordSplitter::Next() {
+  start_ = SkipBlanks(next_);
+  while (start_ != end_ && *start_ == dialect_.newline) start_ = SkipBlanks(start_ + 1);
+  if (start_ == end_) return false;
+  if (!unquoted_.empty()) unquoted_.clear();
+  if (dialect_.separator == ' ' || !SplitPlain()) SplitAny();
+  return fault_ == nullptr;
+}
+
+bool RecordSplitter::SplitPlain() {
   const auto [separator, newline] = dialect_;
   const char* const end = end_;
-  const char* at = SkipBlanks(next_);
-  while (at != end && *at == newline) at = SkipBlanks(at + 1);
-  if (at == end) return false;
-  cells_.clear();
+  const size_t offset = start_ - begin_;
+  const uint64_t* word = &punctuation_[offset / kWordBits];
+  const char* base = start_ - offset % kWordBits;
+  const char* cell = start_;
+  size_t count = 0;
+  bool has_blanks = false;
+  for (uint64_t marks = *word & ~uint64_t{0} << offset % kWordBits;;
+       base += kWordBits, marks = *++word) {
+    if (count + kWordBits > cells_.size()) cells_.resize(2 * (count + kWordBits));
+    std::string_view* const cells = cells_.data();
+    for (; marks != 0; marks &= marks - 1) {
+      const char* at = base + std::countr_zero(marks);
+      const char letter = at != end ? *at : newline;
+      if (letter == separator) {
+        cells[count++] = {cell, at};
+        cell = at + 1;
+      } else if (letter == newline) {
+        cells[count] = Trimmed(cell, at);
+        count_ = count + 1;
+        next_ = at == end ? at : at + 1;
+        if (has_blanks) TrimCells();
+        return true;
+      } else if (letter == '"') {
+        return false;
+      } else if (at + 1 == end || at[1] != newline) {
+        has_blanks = true;
+      }
+    }
+  }
+}
+
+void RecordSplitter::TrimCells() {
+  for (std::string_view& cell : std::span(cells_).first(count_)) {
+    while (!cell.empty() && IsBlank(cell.front())) cell.remove_prefix(1);
+    cell = Trimmed(cell.data(), cell.data() + cell.size());
+  }
+}
+
+void RecordSplitter::SplitAny() {
+  const auto [separator, newline] = dialect_;
+  const char* const end = end_;
+  const char* at = start_;
+  count_ = 0;
   while (true) {
     if (at != end && *at == '"') {
       at = AddQuoted(at);
     } else {
       const char* begin = at;
       while (at != end && *at != separator && *at != newline) ++at;
-      if (at != begin || separator != ' ') cells_.push_back(Trimmed(begin, at));
+      if (at != begin || separator != ' ') AddCell(Trimmed(begin, at));
     }
     if (at == end || *at == newline) break;
     at = SkipBlanks(at + 1);
   }
   next_ = at == end ? at : at + 1;
-  return fault_ == nullptr;
-}
-
-int64_t Chunk::LineOf(size_t offset, char newline) const {
-  return first_line + std::count(text.data(), text.data() + offset, newline);
-}
-
-StatusOr<ChunkReader> ChunkReader::Open(const std::string& path, int64_t skip_lines) {
-  ASSIGN_OR_RETURN(InputStream stream, InputStream::Open(path));
-  ChunkReader reader(std::move(stream));
-  std::string& text = reader.pending_.text;
-  RETURN_IF_ERROR(reader.ReadMore());
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
-  if (text.find('\0') < text.find_first_of("\r\n")) {
-    return BadInput("{}:1: is not UTF-8 text, plain or gzipped; save or unpack it as that", path);
-  }
-  // Old Macintosh programs, and Excel when it writes for them, end lines with a lone '\r'.
-  if (const size_t first = text.find_first_of("\r\n"); first != kNone) {
-    const size_t after = text.find_first_not_of('\r', first);
-    if (after == kNone ? !reader.more_ : text[after] != '\n') reader.newline_ = '\r';
-  }
-  for (int64_t line = 0; line < skip_lines && (reader.more_ || !text.empty()); ++line) {
-    RETURN_IF_ERROR(reader.ReadLine());
-    reader.Drop(std::min(text.find(reader.newline_), text.size() - 1) + 1);
-  }
-  while (reader.more_ && text.find_first_not_of(" \r\n") == kNone) {
-    reader.Drop(text.size());
-    RETURN_IF_ERROR(reader.ReadMore());
-  }
-  reader.Drop(std::min(text.find_first_not_of(" \r\n"), text.size()));
-  RETURN_IF_ERROR(reader.ReadLine());
-  return reader;
-}
-
-void ChunkReader::Drop(size_t bytes) {
-  pending_.first_line = pending_.LineOf(bytes, newline_);
-  pending_.text.erase(0, bytes);
-}
-
-Status ChunkReader::Next(char separator, Chunk& chunk) {
-  size_t length = 0;
-  while (more_ && (length = WholeRecords(pending_.text, {separator, newline_})) == 0) {
-    RETURN_IF_ERROR(ReadMore());
-  }
-  std::swap(chunk, pending_);
-  if (!more_) length = chunk.text.size();
-  pending_.text.assign(chunk.text, length);
-  pending_.first_line = chunk.LineOf(length, newline_);
-  chunk.text.resize(length);
-  return OkStatus();
-}
-
-Status ChunkReader::ReadMore() {
-  const size_t size = pending_.text.size();
-  if (size >= kMostRecordBytes) {
-    return BadInput("{}:{}: this row is longer than {} MiB, or has a quote that is never closed",
-                    stream_.path(), pending_.first_line, kMostRecordBytes >> 20);
-  }
-  ASSIGN_OR_RETURN(more_, stream_.Append(std::max(kChunkBytes, size), pending_.text));
-  return OkStatus();
-}
-
-Status ChunkReader::ReadLine() {
-  while (more_ && pending_.text.find(newline_) == kNone) RETURN_IF_ERROR(ReadMore());
-  return OkStatus();
 }
 
 }  // namespace oarlock::data

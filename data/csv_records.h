@@ -1,13 +1,19 @@
-// Delimited text as records of cells, in pieces that can be split on different threads.
+// Delimited text as records of cells.
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
+#include <deque>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "data/input_stream.h"
-
 namespace oarlock::data {
+
+using Cells = std::span<const std::string_view>;
+
+inline bool AllEmpty(Cells cells) { return std::ranges::all_of(cells, &std::string_view::empty); }
 
 struct Dialect {
   // A space stands for any run of spaces.
@@ -19,14 +25,16 @@ struct Dialect {
 // Splits text that starts at a record.
 class RecordSplitter {
  public:
-  RecordSplitter(std::string_view text, Dialect dialect)
-      : next_(text.data()), end_(text.data() + text.size()), dialect_(dialect) {}
+  RecordSplitter(std::string_view text, Dialect dialect);
 
   // Moves to the next record that is not a blank line. False at the end, or at a fault.
   bool Next();
 
-  // Without their spaces and outer quotes. They point into the text.
-  const std::vector<std::string_view>& cells() const { return cells_; }
+  // Without their spaces and quoting. Valid until the next record.
+  Cells cells() const { return {cells_.data(), count_}; }
+  // Where the record starts in the text, and where one of its cells does.
+  const char* start() const { return start_; }
+  const char* StartOf(size_t cell) const;
   const char* position() const { return next_; }
   // What is wrong with the last of the cells, or null.
   const char* fault() const { return fault_; }
@@ -35,48 +43,29 @@ class RecordSplitter {
   bool IsBlank(char letter) const;
   const char* SkipBlanks(const char* text) const;
   std::string_view Trimmed(const char* begin, const char* end) const;
+  void AddCell(std::string_view cell);
+  void TrimCells();
+  // Each splits the record at `start_`. The first is the quicker, but returns false at a quote.
+  bool SplitPlain();
+  void SplitAny();
   // Returns where the cell ends.
   const char* AddQuoted(const char* quote);
 
+  const char* begin_;
+  const char* start_ = nullptr;
   const char* next_;
   const char* end_;
   Dialect dialect_;
+  std::vector<uint64_t> punctuation_;
+  // The first `count_` are the record's.
   std::vector<std::string_view> cells_;
+  size_t count_ = 0;
+  // The text of the cells that had doubled quotes, and where each started.
+  std::deque<std::pair<std::string, const char*>> unquoted_;
   const char* fault_ = nullptr;
 };
 
-// Whole records.
-struct Chunk {
-  std::string text;
-  int64_t first_line = 1;
-
-  int64_t LineOf(size_t offset, char newline) const;
-};
-
-// Reads a file in chunks of about a megabyte.
-class ChunkReader {
- public:
-  // Passes over a byte-order mark and `skip_lines` lines.
-  static StatusOr<ChunkReader> Open(const std::string& path, int64_t skip_lines);
-
-  char newline() const { return newline_; }
-  // What is read and not yet handed out. After Open it holds the first record, if there is one.
-  const Chunk& pending() const { return pending_; }
-  void Drop(size_t bytes);
-
-  // The text is empty only at the end.
-  Status Next(char separator, Chunk& chunk);
-
- private:
-  explicit ChunkReader(InputStream stream) : stream_(std::move(stream)) {}
-
-  Status ReadMore();
-  Status ReadLine();
-
-  InputStream stream_;
-  bool more_ = true;
-  char newline_ = '\n';
-  Chunk pending_;
-};
+// The length of the whole records that `text` starts with. A line end inside quotes ends none.
+size_t WholeRecords(std::string_view text, Dialect dialect);
 
 }  // namespace oarlock::data

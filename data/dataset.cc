@@ -3,20 +3,26 @@
 #include "base/random.h"
 #include "base/storage.h"
 #include "data/cache.h"
+#include "data/columns.h"
 #include "data/csv.h"
 #include "data/files.h"
+#include "data/slot_lines.h"
 #include "data/synthetic.h"
 #include "data/table_dataset.h"
+#include "data/text_file.h"
 
 namespace oarlock::data {
 namespace {
 
 using Chains = std::vector<TableChain>;
 
-Recipe RecipeFor(const proto::Data& data, const proto::Source& source) {
+StatusOr<Recipe> RecipeFor(const proto::Data& data, const proto::Source& source) {
   Recipe recipe{data};
   if (source.has_header()) recipe.data.set_header(source.header());
   if (!source.separator().empty()) recipe.data.set_separator(source.separator());
+  StatusOr<std::vector<std::string>> names = ExpandNames(data.names());
+  RETURN_IF_ERROR(WithContext(names.status(), data.location() + ": 'names'"));
+  recipe.names = *std::move(names);
   return recipe;
 }
 
@@ -84,11 +90,19 @@ StatusOr<Chains> OpenSynthetic(const proto::Data& data, int64_t rows, uint64_t k
 // Evaluation files with no header have the columns of the training files.
 StatusOr<std::vector<std::string>> TrainingNames(const proto::Data& data) {
   ASSIGN_OR_RETURN(const FileLists files, ListFiles(data.train(), data.format(), false));
+  ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(data, data.train()));
   for (const std::string& path : files.examples) {
-    auto names = CsvNames(path, RecipeFor(data, data.train()));
+    auto names = CsvNames(path, recipe);
     if (!names.ok() || !names->empty()) return names;
   }
   return std::vector<std::string>();
+}
+
+StatusOr<Chains> OpenTrainingFiles(const proto::Data& data) {
+  ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(data, data.train()));
+  ASSIGN_OR_RETURN(Chains chains, OpenFiles(data.train(), recipe));
+  RETURN_IF_ERROR(CheckSlotsOccur(chains[0]));
+  return chains;
 }
 
 // One side of the training files, which is all of them if there is no holdout.
@@ -97,7 +111,7 @@ StatusOr<std::unique_ptr<Dataset>> OpenSide(const proto::Data& data, Subset::Sid
   ASSIGN_OR_RETURN(Chains chains,
                    data.format() == proto::Data::SYNTHETIC
                        ? OpenSynthetic(data, data.examples(), StreamKey(seed, "data/synthetic"))
-                       : OpenFiles(data.train(), RecipeFor(data, data.train())));
+                       : OpenTrainingFiles(data));
   const int64_t rows = chains[0].rows();
   const int64_t held_out = std::llround(data.holdout() * static_cast<double>(rows));
   if (data.holdout() > 0 && (held_out == 0 || held_out == rows)) {
@@ -114,6 +128,20 @@ StatusOr<std::unique_ptr<Dataset>> InFileOrder(const proto::Data& data, StatusOr
   return MakeDataset(data, *std::move(chains), all, false, 0);
 }
 
+StatusOr<std::pair<proto::Source, Recipe>> Unlabelled(const proto::Data& data,
+                                                      const std::string& path) {
+  if (data.format() == proto::Data::SYNTHETIC) {
+    return BadInput("{}: synthetic data has no file format to read {} in; set data.format",
+                    data.location(), path);
+  }
+  proto::Source source;
+  ASSIGN_OR_RETURN(*source.add_files(), ResolvePath(path));
+  ASSIGN_OR_RETURN(Recipe recipe, RecipeFor(data, data.train()));
+  recipe.drop_labels = true;
+  if (!data.train().labels().empty()) recipe = Only(false, recipe);
+  return std::pair(std::move(source), std::move(recipe));
+}
+
 }  // namespace
 
 StatusOr<std::unique_ptr<Dataset>> OpenTraining(const proto::Data& data, uint64_t seed) {
@@ -127,8 +155,9 @@ StatusOr<std::unique_ptr<Dataset>> OpenEvaluation(const proto::Data& data, uint6
         data, OpenSynthetic(data, data.eval_examples(), StreamKey(seed, "data/synthetic-eval")));
   }
   if (!data.has_eval()) return nullptr;
-  Recipe recipe = RecipeFor(data, data.eval());
-  if (recipe.data.has_header() && !recipe.data.header() && recipe.UsesNames()) {
+  ASSIGN_OR_RETURN(Recipe recipe, RecipeFor(data, data.eval()));
+  if (recipe.names.empty() && recipe.data.has_header() && !recipe.data.header() &&
+      recipe.UsesNames()) {
     ASSIGN_OR_RETURN(recipe.names, TrainingNames(data));
   }
   return InFileOrder(data, OpenFiles(data.eval(), recipe));
@@ -136,16 +165,20 @@ StatusOr<std::unique_ptr<Dataset>> OpenEvaluation(const proto::Data& data, uint6
 
 StatusOr<std::unique_ptr<Dataset>> OpenUnlabelled(const proto::Data& data,
                                                   const std::string& path) {
-  if (data.format() == proto::Data::SYNTHETIC) {
-    return BadInput("{}: synthetic data has no file format to read {} in; set data.format",
-                    data.location(), path);
+  ASSIGN_OR_RETURN(const auto unlabelled, Unlabelled(data, path));
+  return InFileOrder(data, OpenFiles(unlabelled.first, unlabelled.second));
+}
+
+StatusOr<std::unique_ptr<CarriedColumns>> OpenCarried(const proto::Data& data,
+                                                      const std::string& path,
+                                                      const std::vector<std::string>& columns) {
+  ASSIGN_OR_RETURN(auto unlabelled, Unlabelled(data, path));
+  auto& [source, recipe] = unlabelled;
+  if (!recipe.IsText()) {
+    return BadInput("{}: only csv, libsvm and slots data have columns of text to carry", path);
   }
-  proto::Source source;
-  ASSIGN_OR_RETURN(*source.add_files(), ResolvePath(path));
-  Recipe recipe = RecipeFor(data, data.train());
-  recipe.drop_labels = true;
-  if (!data.train().labels().empty()) recipe = Only(false, recipe);
-  return InFileOrder(data, OpenFiles(source, recipe));
+  ASSIGN_OR_RETURN(FileLists files, ListFiles(source, data.format(), false));
+  return CarryText(std::move(files.examples), std::move(recipe), columns);
 }
 
 }  // namespace oarlock::data

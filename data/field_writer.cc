@@ -7,13 +7,6 @@
 #include "data/recipe.h"
 
 namespace oarlock::data {
-namespace {
-
-constexpr int64_t kCacheLine = 64;
-// The processor follows a longer row by itself.
-constexpr int64_t kMostPrefetched = 4096;
-
-}  // namespace
 
 StatusOr<FieldWriter> FieldWriter::Make(const proto::Input& input, const proto::TableIndex& index,
                                         int slice, Options options) {
@@ -120,14 +113,8 @@ void FieldWriter::Augment(int64_t epoch, int64_t example, const float* __restric
 
 void FieldWriter::Write(std::span<const std::byte* const> rows, std::span<const int64_t> examples,
                         int64_t epoch, float* target) {
-  const int64_t prefetched = std::min(bytes_, kMostPrefetched);
-  const size_t ahead = std::clamp<int64_t>(2048 / bytes_, 1, 16);
   for (size_t i = 0; i < rows.size(); ++i, target += elements_) {
-    if (i + ahead < rows.size()) {
-      const std::byte* later = rows[i + ahead] + offset_;
-      for (int64_t at = 0; at < prefetched; at += kCacheLine) __builtin_prefetch(later + at);
-      __builtin_prefetch(later + prefetched - 1);
-    }
+    PrefetchAhead(rows, i, offset_, bytes_);
     Convert(rows[i], scratch_.empty() ? target : scratch_.data());
     if (!scratch_.empty()) Augment(epoch, examples[i], scratch_.data(), target);
     Finish(target);

@@ -45,8 +45,8 @@ class Order {
     int64_t most_window_blocks;
   };
 
-  // For examples of this many numbers. Checkpoints depend on it.
-  static Sizes SizesFor(int64_t row_elements);
+  // For examples of this many numbers, or 32-bit words on average. Checkpoints depend on it.
+  static Sizes SizesFor(int64_t row_elements, bool has_ids = false);
 
   Order(int64_t rows, Sizes sizes, bool shuffle, uint64_t seed);
 

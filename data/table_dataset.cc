@@ -2,23 +2,31 @@
 
 #include <algorithm>
 #include <array>
+#include <cfloat>
 #include <functional>
+#include <optional>
 #include <thread>
 
 #include "base/suggest.h"
 #include "data/field_writer.h"
+#include "data/id_writer.h"
 #include "data/recipe.h"
 
 namespace oarlock::data {
 namespace {
 
-using Summary = proto::TableIndex::Slice;
+using Summary = Slice;
+
+// The most numbers that opening goes through to leave a holdout out of their statistics.
+constexpr int64_t kMostScanned = int64_t{1} << 24;
 
 // Where a field is stored.
 struct StoredField {
   int chain;
   int slice;
+  // The first for numbers, the second for ids.
   FieldWriter writer;
+  std::optional<IdWriter> id_writer;
 };
 
 class TableDataset final : public Dataset {
@@ -65,8 +73,12 @@ class TableDataset final : public Dataset {
   }
 
   Status Read(const Range& range, std::span<float* const> tensors,
-              std::span<IdBatch* const> /*ids*/) override {
-    OARLOCK_CHECK(tensors.size() == fields_.size());
+              std::span<IdBatch* const> ids) override {
+    OARLOCK_CHECK(tensors.size() == fields_.size() &&
+                  (ids.empty() || ids.size() == tensors.size()));
+    for (IdBatch* batch : ids) {
+      if (batch != nullptr) IdWriter::Clear(*batch);
+    }
     if (range.rows > 0) EnterWindow(order_.WindowAt(range.epoch, range.begin));
     // Few enough that a group's rows stay in the cache from one field to the next.
     constexpr int64_t kGroup = 256;
@@ -80,10 +92,30 @@ class TableDataset final : public Dataset {
       for (int chain = 0; chain < std::ssize(chains_); ++chain) {
         RETURN_IF_ERROR(chains_[chain].Find(examples, rows));
         for (size_t field = 0; field < fields_.size(); ++field) {
-          if (tensors[field] == nullptr || storage_[field].chain != chain) continue;
-          FieldWriter& writer = storage_[field].writer;
-          writer.Write(rows, examples, range.epoch, tensors[field] + done * writer.elements());
+          auto& [stored_chain, slice, writer, id_writer] = storage_[field];
+          if (stored_chain != chain) continue;
+          if (id_writer && !ids.empty() && ids[field] != nullptr) {
+            RETURN_IF_ERROR(id_writer->Append(rows, *ids[field]));
+          } else if (!id_writer && tensors[field] != nullptr) {
+            writer.Write(rows, examples, range.epoch, tensors[field] + done * writer.elements());
+          }
         }
+      }
+    }
+    return OkStatus();
+  }
+
+  // Gives the fields to standardize their statistics. `row_elements` is the size of an example.
+  Status Measure(int64_t row_elements) {
+    const int64_t all_rows = chains_[0].rows();
+    const bool scan = rows() < all_rows && all_rows <= kMostScanned / row_elements;
+    for (size_t i = 0; i < fields_.size(); ++i) {
+      if (!fields_[i].standardize) continue;
+      ASSIGN_OR_RETURN(const Summary moments, scan ? ScanMoments(i) : IndexedMoments(i));
+      fields_[i].mean.assign(moments.means().begin(), moments.means().end());
+      for (const double squares : moments.squares()) {
+        fields_[i].variance.push_back(static_cast<float>(
+            std::min<double>(squares / static_cast<double>(scan ? rows() : all_rows), FLT_MAX)));
       }
     }
     return OkStatus();
@@ -95,6 +127,10 @@ class TableDataset final : public Dataset {
   StatusOr<size_t> FindField(const std::string& name) const {
     std::vector<std::string> names;
     for (const Field& field : fields_) {
+      if (field.name == name && field.is_ids) {
+        return BadInput("input '{}' holds ids, but numbers are needed; give it 'type: label'",
+                        name);
+      }
       if (field.name == name) return names.size();
       names.push_back(field.name);
     }
@@ -113,6 +149,29 @@ class TableDataset final : public Dataset {
       }
     }
     return OkStatus();
+  }
+
+  Summary IndexedMoments(size_t field) const {
+    Summary moments;
+    int64_t count = 0;
+    for (const auto& table : chains_[storage_[field].chain].tables()) {
+      MergeMoments(table->index().slices(storage_[field].slice), table->index().rows(), count,
+                   moments);
+      count += table->index().rows();
+    }
+    return moments;
+  }
+
+  // Of the subset alone.
+  StatusOr<Summary> ScanMoments(size_t field) const {
+    Summary moments;
+    int64_t row = 0;
+    int64_t count = 0;
+    RETURN_IF_ERROR(Scan(field, [&](const Table&, int64_t, std::span<const float> values) {
+      if (count < rows() && subset_.Row(count) == row++) AddMoments(values, count++, moments);
+      return OkStatus();
+    }));
+    return moments;
   }
 
   StatusOr<Summary> SummaryOf(size_t field) const {
@@ -175,6 +234,24 @@ class TableDataset final : public Dataset {
   std::jthread prefetcher_;
 };
 
+Field FieldOf(const proto::Input& input, const Slice& slice) {
+  const bool has_values = slice.kind() == Slice::WEIGHTED_LISTS;
+  return {.name = input.name(),
+          .shape = ShapeOf(slice),
+          .is_label = IsLabel(input),
+          .is_ids = IsIds(input),
+          .is_list = has_values || slice.kind() == Slice::LISTS,
+          .has_values = has_values,
+          .standardize = Has(input, proto::Input::STANDARDIZE)};
+}
+
+// The mean size of a row that has ids, in 32-bit words, however the rows are split into files.
+int64_t MeanWords(const TableChain& chain) {
+  int64_t list_bytes = 0;
+  for (const auto& table : chain.tables()) list_bytes += table->index().list_bytes();
+  return (RowBytes(chain.tables().front()->index()) + list_bytes / chain.rows()) / sizeof(uint32_t);
+}
+
 }  // namespace
 
 StatusOr<std::unique_ptr<Dataset>> MakeDataset(const proto::Data& data,
@@ -191,15 +268,24 @@ StatusOr<std::unique_ptr<Dataset>> MakeDataset(const proto::Data& data,
       const int slice = std::ranges::find(held, input.name(), &proto::Input::name) - held.begin();
       if (slice == std::ssize(held)) continue;
       const proto::TableIndex& index = chains[chain].tables().front()->index();
-      ASSIGN_OR_RETURN(FieldWriter writer, FieldWriter::Make(input, index, slice, options));
-      row_elements += writer.elements();
-      fields.push_back({input.name(), ShapeOf(index.slices(slice)), IsLabel(input)});
-      storage.push_back({chain, slice, std::move(writer)});
+      fields.push_back(FieldOf(input, index.slices(slice)));
+      StoredField& stored = storage.emplace_back(StoredField{chain, slice});
+      if (IsIds(input)) {
+        stored.id_writer.emplace(index, slice);
+      } else {
+        ASSIGN_OR_RETURN(stored.writer, FieldWriter::Make(input, index, slice, options));
+        row_elements += stored.writer.elements();
+      }
     }
   }
-  Order order(subset.size(), Order::SizesFor(row_elements), training && data.shuffle(), seed);
-  return std::make_unique<TableDataset>(std::move(chains), std::move(fields), std::move(storage),
-                                        subset, std::move(order));
+  const bool has_ids = std::ranges::any_of(fields, &Field::is_ids);
+  if (has_ids) row_elements = MeanWords(chains[0]);
+  Order order(subset.size(), Order::SizesFor(row_elements, has_ids), training && data.shuffle(),
+              seed);
+  auto dataset = std::make_unique<TableDataset>(std::move(chains), std::move(fields),
+                                                std::move(storage), subset, std::move(order));
+  if (training) RETURN_IF_ERROR(dataset->Measure(row_elements));
+  return dataset;
 }
 
 }  // namespace oarlock::data

@@ -36,6 +36,35 @@ Floats ReadField(Dataset& dataset, int field, int64_t epoch) {
   return ReadField(dataset, field, {epoch, 0, dataset.rows()});
 }
 
+IdBatch ReadIds(Dataset& dataset, int field, const Range& range) {
+  // What an earlier batch left must go.
+  IdBatch batch{{7, 8}, {9}, {1}};
+  std::vector<IdBatch*> batches(dataset.fields().size());
+  batches[field] = &batch;
+  EXPECT_OK(dataset.Read(range, std::vector<float*>(batches.size()), batches));
+  EXPECT_EQ(batch.offsets.size(), range.rows * dataset.fields()[field].shape[0] + 1);
+  EXPECT_EQ(batch.offsets.back(), batch.ids.size());
+  EXPECT_EQ(batch.values.size(), dataset.fields()[field].has_values ? batch.ids.size() : 0);
+  return batch;
+}
+
+Lists ReadLists(Dataset& dataset, int field) {
+  const IdBatch batch = ReadIds(dataset, field, {0, 0, dataset.rows()});
+  Lists lists;
+  for (size_t i = 1; i < batch.offsets.size(); ++i) {
+    lists.emplace_back(batch.ids.begin() + batch.offsets[i - 1],
+                       batch.ids.begin() + batch.offsets[i]);
+  }
+  return lists;
+}
+
+Grid ReadCarried(StatusOr<std::unique_ptr<CarriedColumns>> opened, int rows) {
+  const auto carried = Unwrap(std::move(opened));
+  Grid grid = {carried->names()};
+  for (int row = 0; row < rows; ++row) EXPECT_OK(carried->Next(grid.emplace_back()));
+  return grid;
+}
+
 Floats Counting(int64_t count) {
   Floats values(count);
   std::iota(values.begin(), values.end(), 0);

@@ -40,6 +40,18 @@ inline Floats ReadField(Opened opened, int field) {
   return ReadField(*Unwrap(std::move(opened)), field);
 }
 
+// A field of ids, slot after slot.
+using Lists = std::vector<std::vector<uint64_t>>;
+IdBatch ReadIds(Dataset& dataset, int field, const Range& range);
+Lists ReadLists(Dataset& dataset, int field);
+inline Lists ReadLists(Opened opened, int field) {
+  return ReadLists(*Unwrap(std::move(opened)), field);
+}
+
+// The carried cells of the first `rows` examples, after the names.
+using Grid = std::vector<std::vector<std::string>>;
+Grid ReadCarried(StatusOr<std::unique_ptr<CarriedColumns>> opened, int rows);
+
 Floats Counting(int64_t count);
 Floats Sorted(Floats values);
 

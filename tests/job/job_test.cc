@@ -218,6 +218,34 @@ TEST_F(JobTest, ImageFormatsImplyTheirInputs) {
   EXPECT_EQ(data.inputs(1).type(), proto::Input::LABEL);
 }
 
+TEST_F(JobTest, RefusesInputsWhoseKeysDoNotGoTogether) {
+  for (const auto& [input, message] : std::vector<std::pair<std::string, std::string>>{
+           {"{type: id}", "needs 'columns'"},
+           {"{type: id, cross: [a, b]}", "such as [[a, b]]"},
+           {"{type: id, cross: [[a, b]], split: '|'}", "both 'cross' and 'split'"},
+           {"{type: id, columns: a, boundaries: [1, 1]}", "must rise"},
+           {"{type: id, columns: a, transform: log1p}", "before 'boundaries'"},
+           {"{type: id, columns: a, split: '||'}", "one character"},
+           {"{type: raw_id, columns: a, namespace: n}", "does not use 'namespace'"},
+           {"{columns: a, split: '|'}", "of type number does not use 'split'"},
+           {"{columns: a, transform: [standardize, log1p]}", "[log1p, standardize]"},
+           {"{columns: a, transform: standardize, mean: 1}", "'mean' or 'std'"},
+           {"{type: label, columns: a, positive: y}", "both 'positive' and 'negative'"},
+           {"{type: label, columns: a, classes: [y, n, y]}", "'y' is listed twice"},
+       }) {
+    EXPECT_TRUE(IsBadInput(Set({"data.inputs.z=" + input}), "--set data.inputs.z:", message));
+  }
+  EXPECT_TRUE(IsBadInput(Set({"data.format=slots", "data.style=pairs"}), "'value:slot'"));
+  EXPECT_TRUE(IsBadInput(Set({"data.format=npy", "data.inputs.x.type=id"}), "no inputs of type"));
+}
+
+TEST_F(JobTest, SpellingsOfOneTransformAreNoDifference) {
+  EXPECT_THAT(Changes({"data.inputs.x.transform=[log1p]", "data.inputs.click.transform=none"}),
+              IsEmpty());
+  EXPECT_THAT(Changes({"data.inputs.x.transform=standardise"}),
+              ElementsAre(FieldsAre("data.inputs.x.transform", "log1p", "standardize")));
+}
+
 TEST_F(JobTest, AHoldoutTakesThePlaceOfEval) {
   EXPECT_EQ(Unwrap(Set({"data.eval={holdout: 0.25}"})).data().holdout(), 0.25);
   EXPECT_TRUE(IsBadInput(Set({"data.holdout=0.1", "data.eval=a"}), "remove one"));
