@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
@@ -23,30 +24,34 @@ class BucketMaps {
   std::span<const std::unique_ptr<RowMap>> all() const { return maps_; }
 
   // Calls use(index, found) for each id in turn, with the first `words` of its payload on their way
-  // to the cache. Index entries and rows are fetched ahead, so that dozens of misses overlap.
+  // to the cache. Entries and rows are fetched in loops that do nothing else, so that the processor
+  // overlaps as many walks of the page table as it can.
   template <typename Use>
   void FindEach(std::span<const uint64_t> ids, int64_t words, const Use& use) const {
-    constexpr size_t kAhead = 16;
-    std::array<RowMap::Found, kAhead> guesses;
-    for (size_t next = 0; next < ids.size() + 2 * kAhead; ++next) {
-      if (next < ids.size()) MapOf(ids[next]).Prefetch(MixId(ids[next]));
-      RowMap::Found& guess = guesses[next % kAhead];
-      if (next >= 2 * kAhead) {
-        const uint64_t id = ids[next - 2 * kAhead];
-        use(next - 2 * kAhead, !guess.row || guess.row.id() == id ? guess : MapOf(id).Find(id));
+    constexpr size_t kBlock = 64;
+    std::array<uint64_t, kBlock> hashes{};
+    std::array<const RowMap*, kBlock> maps{};
+    std::array<RowMap::Found, kBlock> guesses;
+    for (size_t first = 0; first < ids.size(); first += kBlock) {
+      const size_t count = std::min(kBlock, ids.size() - first);
+      for (size_t i = 0; i < count; ++i) {
+        hashes[i] = MixId(ids[first + i]);
+        maps[i] = &(*this)[BucketOf(ids[first + i])];
       }
-      if (next >= kAhead && next - kAhead < ids.size()) {
-        const uint64_t id = ids[next - kAhead];
-        guess = MapOf(id).Guess(MixId(id));
-        if (guess.row)
-          kernels::PrefetchRow(guess.row.payload() - Row::kIdWords, Row::kIdWords + words);
+      for (size_t i = 0; i < count; ++i) maps[i]->Prefetch(hashes[i]);
+      for (size_t i = 0; i < count; ++i) guesses[i] = maps[i]->Guess(hashes[i]);
+      for (const auto& [row, number] : std::span(guesses).first(count)) {
+        if (row) kernels::PrefetchRow(row.payload() - Row::kIdWords, Row::kIdWords + words);
+      }
+      for (size_t i = 0; i < count; ++i) {
+        const uint64_t id = ids[first + i];
+        use(first + i,
+            !guesses[i].row || guesses[i].row.id() == id ? guesses[i] : maps[i]->Find(id));
       }
     }
   }
 
  private:
-  const RowMap& MapOf(uint64_t id) const { return (*this)[BucketOf(id)]; }
-
   int first_;
   std::vector<std::unique_ptr<RowMap>> maps_;
 };

@@ -14,7 +14,12 @@ class RowIndex {
   // Each bucket doubles at a load of its own, so that they take turns as a table grows.
   explicit RowIndex(int bucket);
 
-  void Prefetch(uint64_t hash) const { __builtin_prefetch(entries_ + (TagOf(hash) >> shift_)); }
+  // A probe often runs on into the next cache line. GCC drops a call that only prefetches.
+  [[gnu::always_inline]] void Prefetch(uint64_t hash) const {
+    const uint32_t home = TagOf(hash) >> shift_;
+    __builtin_prefetch(entries_ + home);
+    __builtin_prefetch(entries_ + ((home + 6) & mask()));
+  }
 
   // The first row that may be of this hash and that `accept` accepts, or kNoRow.
   template <typename Accept>

@@ -47,7 +47,7 @@ class alignas(64) RowMap {
   }
 
   // For a pipeline of finds. A guess reads no row: it is sure only that a row is absent.
-  void Prefetch(uint64_t hash) const { index_.Prefetch(hash); }
+  [[gnu::always_inline]] void Prefetch(uint64_t hash) const { index_.Prefetch(hash); }
   Found Guess(uint64_t hash) const {
     return At(index_.Find(hash, [](RowNumber) { return true; }));
   }

@@ -67,8 +67,8 @@ struct RowFormat {
   bool aged = false;
 };
 
-// An array of rows that never move. Its chunks double in size from four rows to some hundred KiB.
-// A copy shares the rows that there were when it was made.
+// An array of rows that never move. A chunk adds at most a sixteenth to it, but at least four rows
+// and at most 128 KiB. A copy shares the rows that there were when it was made.
 class RowStore {
  public:
   explicit RowStore(RowFormat format)
@@ -81,7 +81,7 @@ class RowStore {
 
   Row operator[](RowNumber number) const {
     const int shift = ShiftOf(number);
-    const Memory& chunk = chunks_[(number >> shift) + shift - kLeastShift];
+    const Memory& chunk = chunks_[(number >> shift) + ((shift - kLeastShift) << kSlackShift)];
     return Row(Floats(chunk) + (number & ((1U << shift) - 1)) * stride_ + header_);
   }
 
@@ -100,11 +100,13 @@ class RowStore {
 
  private:
   static constexpr int kLeastShift = 2;
-  static constexpr int64_t kChunkWords = 65536;
+  static constexpr int kSlackShift = 4;
+  static constexpr int64_t kChunkWords = 32768;
 
   // The logarithm of the size of this row's chunk.
   int ShiftOf(RowNumber number) const {
-    return std::min<int>(std::bit_width(number | (1U << kLeastShift)) - 1, most_shift_);
+    return std::min<int>(std::bit_width((number >> kSlackShift) | (1U << kLeastShift)) - 1,
+                         most_shift_);
   }
 
   std::vector<Memory> chunks_;

@@ -47,22 +47,23 @@ void SortTerms(std::span<const Term> terms, BucketRange buckets, std::vector<Ter
 // Lists the additions that sum each id's terms.
 class SumPlan {
  public:
-  void Start(std::span<const Table::Part> parts, int64_t dim) {
+  void Start(std::span<const Table::Part> parts, int64_t dim, size_t terms) {
     parts_ = parts;
     dim_ = dim;
-    sums_.clear();
+    sums_.resize(std::max(sums_.size(), terms));
+    count_ = 0;
     scratch_.resize(std::bit_width(parts.size()) * dim);
   }
 
   void Add(std::span<const Term> terms, float* target) {
     if (terms.size() == 1) {
-      sums_.push_back({GradientOf(terms[0]), nullptr, target});
+      sums_[count_++] = {GradientOf(terms[0]), nullptr, target};
     } else {
       Sum(terms, {0, static_cast<int>(parts_.size())}, target, scratch_.data());
     }
   }
 
-  void Run() const { kernels::SumRows(sums_, dim_); }
+  void Run() const { kernels::SumRows(std::span(sums_).first(count_), dim_); }
 
  private:
   const float* GradientOf(const Term& term) const {
@@ -79,13 +80,14 @@ class SumPlan {
         std::ranges::partition_point(terms, [&](const Term& term) { return term.part < left.end; });
     const float* first = Sum({terms.begin(), middle}, left, target, scratch);
     const float* second = Sum({middle, terms.end()}, node.right(), scratch, scratch + dim_);
-    sums_.push_back({first, second, target});
+    sums_[count_++] = {first, second, target};
     return target;
   }
 
   std::span<const Table::Part> parts_;
   int64_t dim_ = 0;
   std::vector<kernels::RowSum> sums_;
+  size_t count_ = 0;
   std::vector<float> scratch_;
 };
 
@@ -172,7 +174,7 @@ Status Staging::SumGroup(std::span<const Table::Part> parts, size_t index) {
   Group& group = groups_[index];
   SortTerms(terms, group.buckets, sorted);
 
-  plan.Start(parts, dim_);
+  plan.Start(parts, dim_, terms.size());
   size_t row = first;
   for (auto begin = sorted.begin(), end = begin; begin != sorted.end(); begin = end, ++row) {
     ids_[row] = parts[begin->part].ids[begin->index];
