@@ -5,15 +5,15 @@
 #include "kernels/cpu/kernel.h"
 #include "kernels/cpu/onednn.h"
 #include "kernels/cpu/split.h"
+#include "kernels/sizes.h"
 
 namespace oarlock::kernels {
 namespace {
 
-// Calls body(arguments, row) for each index of the axes before `axis`.
+// Calls body(arguments, row) for each row.
 template <typename Body>
-Plan ByRows(const KernelSpec& spec, int64_t axis, int threads, Body body) {
-  const Split split(threads, ElementCount(spec.outputs[0], 0, axis),
-                    ElementCount(spec.outputs[0], axis));
+Plan ByRows(Matrix matrix, int threads, Body body) {
+  const Split split(threads, matrix.rows, matrix.columns);
   return {[=](const KernelArguments& arguments) {
     split.Run([&](Share rows) {
       for (int64_t row = rows.begin; row < rows.end; ++row) body(arguments, row);
@@ -23,46 +23,35 @@ Plan ByRows(const KernelSpec& spec, int64_t axis, int threads, Body body) {
 
 Plan Concat(const KernelSpec& spec, int threads) {
   const int64_t axis = spec.attributes.Integer("axis");
-  const int64_t total = ElementCount(spec.outputs[0], axis);
+  const Matrix whole = MatrixOf(spec.outputs[0], axis);
   std::vector<int64_t> widths;
   widths.reserve(spec.inputs.size());
   for (const Shape& input : spec.inputs) widths.push_back(ElementCount(input, axis));
-  return ByRows(spec, axis, threads, [=](const KernelArguments& arguments, int64_t row) {
-    float* y = arguments.outputs[0] + row * total;
+  return ByRows(whole, threads, [=](const KernelArguments& arguments, int64_t row) {
+    float* y = arguments.outputs[0] + row * whole.columns;
     for (size_t i = 0; i < widths.size(); ++i) {
       y = std::copy_n(arguments.inputs[i] + row * widths[i], widths[i], y);
     }
   });
 }
 
-// Where a row of the smaller tensor lies in a row of the larger.
-struct Inset {
-  Inset(const Shape& smaller, const Shape& larger, const Attributes& attributes)
-      : axis(attributes.Integer("axis")),
-        width(ElementCount(smaller, axis)),
-        total(ElementCount(larger, axis)),
-        start(attributes.Integer("start") * ElementCount(larger, axis + 1)) {}
-
-  int64_t axis;
-  int64_t width;
-  int64_t total;
-  int64_t start;
-};
-
 Plan Slice(const KernelSpec& spec, int threads) {
-  const Inset inset(spec.outputs[0], spec.inputs[0], spec.attributes);
-  return ByRows(spec, inset.axis, threads, [=](const KernelArguments& arguments, int64_t row) {
-    std::copy_n(arguments.inputs[0] + row * inset.total + inset.start, inset.width,
-                arguments.outputs[0] + row * inset.width);
-  });
+  const Band band = BandOf(spec.outputs[0], spec.inputs[0], spec.attributes.Integer("axis"),
+                           spec.attributes.Integer("start"));
+  return ByRows({band.whole.rows, band.width}, threads,
+                [=](const KernelArguments& arguments, int64_t row) {
+                  std::copy_n(arguments.inputs[0] + row * band.whole.columns + band.start,
+                              band.width, arguments.outputs[0] + row * band.width);
+                });
 }
 
 Plan Pad(const KernelSpec& spec, int threads) {
-  const Inset inset(spec.inputs[0], spec.outputs[0], spec.attributes);
-  return ByRows(spec, inset.axis, threads, [=](const KernelArguments& arguments, int64_t row) {
-    float* y = std::fill_n(arguments.outputs[0] + row * inset.total, inset.start, 0.0F);
-    y = std::copy_n(arguments.inputs[0] + row * inset.width, inset.width, y);
-    std::fill_n(y, inset.total - inset.start - inset.width, 0.0F);
+  const Band band = BandOf(spec.inputs[0], spec.outputs[0], spec.attributes.Integer("axis"),
+                           spec.attributes.Integer("start"));
+  return ByRows(band.whole, threads, [=](const KernelArguments& arguments, int64_t row) {
+    float* y = std::fill_n(arguments.outputs[0] + row * band.whole.columns, band.start, 0.0F);
+    y = std::copy_n(arguments.inputs[0] + row * band.width, band.width, y);
+    std::fill_n(y, band.whole.columns - band.start - band.width, 0.0F);
   });
 }
 
@@ -77,7 +66,7 @@ std::vector<int64_t> TrianglePlaces(int64_t size) {
 
 Plan Triangle(const KernelSpec& spec, int threads) {
   const int64_t size = spec.inputs[0][1];
-  return ByRows(spec, 1, threads,
+  return ByRows(MatrixOf(spec.outputs[0], 1), threads,
                 [=, places = TrianglePlaces(size)](const KernelArguments& arguments, int64_t row) {
                   const float* x = arguments.inputs[0] + row * size * size;
                   float* y = arguments.outputs[0] + row * places.size();
@@ -87,7 +76,7 @@ Plan Triangle(const KernelSpec& spec, int threads) {
 
 Plan TriangleGrad(const KernelSpec& spec, int threads) {
   const int64_t size = spec.outputs[0][1];
-  return ByRows(spec, 1, threads,
+  return ByRows(MatrixOf(spec.outputs[0], 1), threads,
                 [=, places = TrianglePlaces(size)](const KernelArguments& arguments, int64_t row) {
                   const float* dy = arguments.inputs[0] + row * places.size();
                   float* dx = arguments.outputs[0] + row * size * size;

@@ -2,6 +2,7 @@
 
 #include "kernels/cpu/kernel.h"
 #include "kernels/cpu/split.h"
+#include "kernels/sizes.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/reduce.cc"
@@ -13,44 +14,36 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::kernels::HWY_NAMESPACE {
 namespace {
 
-// x as [outer, middle, inner], where the middle is reduced.
-struct Axes {
-  explicit Axes(const KernelSpec& spec)
-      : outer(ElementCount(spec.inputs[0], 0, spec.attributes.Integer("begin"))),
-        inner(ElementCount(spec.inputs[0], spec.attributes.Integer("end"))),
-        middle(ElementCount(spec.inputs[0]) / outer / inner) {}
-
-  int64_t outer;
-  int64_t inner;
-  int64_t middle;
-};
+Axes ReducedAxes(const KernelSpec& spec) {
+  return AxesOf(spec.inputs[0], spec.attributes.Integer("begin"), spec.attributes.Integer("end"));
+}
 
 // Calls body(offset in x, offset in y, lanes) for each vector of y, where inner > 1.
 template <typename Body>
 HWY_INLINE void ForEachColumn(const Axes axes, Share outers, const Body& body) {
   for (int64_t outer = outers.begin; outer < outers.end; ++outer) {
     ForEachVector(axes.inner, [&](int64_t inner, auto lanes) OARLOCK_INLINE {
-      body(outer * axes.middle * axes.inner + inner, outer * axes.inner + inner, lanes);
+      body(outer * axes.length * axes.inner + inner, outer * axes.inner + inner, lanes);
     });
   }
 }
 
 template <typename Operation>
 Plan ReduceEachOuter(Axes axes, float divisor, int threads) {
-  const Split split(threads, axes.outer, axes.middle * axes.inner);
+  const Split split(threads, axes.outer, axes.length * axes.inner);
   return {[=](const KernelArguments& arguments) {
     const float* x = arguments.inputs[0];
     float* y = arguments.outputs[0];
     split.Run([&](Share outers) {
       if (axes.inner == 1) {
         for (int64_t outer = outers.begin; outer < outers.end; ++outer) {
-          y[outer] = FoldRow<Operation>(axes.middle, x + outer * axes.middle) / divisor;
+          y[outer] = FoldRow<Operation>(axes.length, x + outer * axes.length) / divisor;
         }
         return;
       }
       ForEachColumn(axes, outers, [&](int64_t source, int64_t target, auto lanes) {
         const Vector total = Fold<Operation>(
-            axes.middle, [&](int64_t i) { return lanes.Load(x + source + i * axes.inner); });
+            axes.length, [&](int64_t i) { return lanes.Load(x + source + i * axes.inner); });
         lanes.Store(total / Splat(divisor), y + target);
       });
     });
@@ -60,7 +53,7 @@ Plan ReduceEachOuter(Axes axes, float divisor, int threads) {
 // A bias's gradient, above all: one long sum for each channel, which threads share by rows.
 Plan SumLeadingAxes(Axes axes, double divisor, int threads) {
   Plan plan;
-  const ColumnSums<1> columns(axes.middle, axes.inner, threads, plan);
+  const ColumnSums<1> columns(axes.length, axes.inner, threads, plan);
   plan.run = [=](const KernelArguments& arguments) {
     const float* x = arguments.inputs[0];
     const auto [sums] =
@@ -73,10 +66,10 @@ Plan SumLeadingAxes(Axes axes, double divisor, int threads) {
 }
 
 Plan Reduce(const KernelSpec& spec, int threads) {
-  const Axes axes(spec);
+  const Axes axes = ReducedAxes(spec);
   const std::string& function = spec.attributes.Text("function");
   if (function == "max") return ReduceEachOuter<Maximum>(axes, 1, threads);
-  const int64_t divisor = function == "mean" ? axes.middle : 1;
+  const int64_t divisor = function == "mean" ? axes.length : 1;
   return axes.outer == 1 ? SumLeadingAxes(axes, divisor, threads)
                          : ReduceEachOuter<Sum>(axes, divisor, threads);
 }
@@ -92,8 +85,8 @@ void RowMaxGrad(const float* x, int64_t width, float largest, float dy, float* d
 }
 
 Plan ReduceMaxGrad(const KernelSpec& spec, int threads) {
-  const Axes axes(spec);
-  const Split split(threads, axes.outer, axes.middle * axes.inner);
+  const Axes axes = ReducedAxes(spec);
+  const Split split(threads, axes.outer, axes.length * axes.inner);
   return {[=](const KernelArguments& arguments) {
     const float* x = arguments.inputs[0];
     const float* y = arguments.inputs[1];
@@ -102,8 +95,8 @@ Plan ReduceMaxGrad(const KernelSpec& spec, int threads) {
     split.Run([&](Share outers) {
       if (axes.inner == 1) {
         for (int64_t outer = outers.begin; outer < outers.end; ++outer) {
-          const int64_t start = outer * axes.middle;
-          RowMaxGrad(x + start, axes.middle, y[outer], dy[outer], dx + start);
+          const int64_t start = outer * axes.length;
+          RowMaxGrad(x + start, axes.length, y[outer], dy[outer], dx + start);
         }
         return;
       }
@@ -112,8 +105,8 @@ Plan ReduceMaxGrad(const KernelSpec& spec, int threads) {
         const auto tie = [&](int64_t i) {
           return Ties(lanes.Load(x + source + i * axes.inner), largest);
         };
-        const Vector portion = lanes.Load(dy + target) / Fold<Sum>(axes.middle, tie);
-        for (int64_t i = 0; i < axes.middle; ++i) {
+        const Vector portion = lanes.Load(dy + target) / Fold<Sum>(axes.length, tie);
+        for (int64_t i = 0; i < axes.length; ++i) {
           lanes.Store(tie(i) * portion, dx + source + i * axes.inner);
         }
       });

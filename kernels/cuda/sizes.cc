@@ -21,20 +21,6 @@ constexpr Walk kOneStep = {.rank = 1, .sizes = {1}, .strides = {1}};
 
 }  // namespace
 
-Matrix MatrixOf(const Shape& shape, size_t axis) {
-  return {ElementCount(shape, 0, axis), ElementCount(shape, axis)};
-}
-
-Matrix MatrixOf(const Shape& shape) { return MatrixOf(shape, shape.size() - 1); }
-
-Band BandOf(const Shape& part, const Shape& whole, size_t axis, int64_t start) {
-  return {MatrixOf(whole, axis), start * ElementCount(whole, axis + 1), ElementCount(part, axis)};
-}
-
-Axes AxesOf(const Shape& shape, size_t begin, size_t end) {
-  return {ElementCount(shape, 0, begin), ElementCount(shape, begin, end), ElementCount(shape, end)};
-}
-
 Walk BroadcastWalk(const Shape& source, const Shape& target) {
   Walk walk = kOneStep;
   for (size_t axis = 0; axis < target.size(); ++axis) {

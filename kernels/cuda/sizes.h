@@ -5,44 +5,13 @@
 // depends on the sizes alone.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <vector>
 
 #include "base/shape.h"
+#include "kernels/sizes.h"
 
 namespace oarlock::kernels::cuda {
-
-struct Matrix {
-  int64_t rows;
-  int64_t columns;
-};
-
-// Axes before `axis` make the rows, and the rest the columns.
-Matrix MatrixOf(const Shape& shape, size_t axis);
-
-// The last axis makes the columns.
-Matrix MatrixOf(const Shape& shape);
-
-// Columns [start, start + width) of a wider matrix.
-struct Band {
-  Matrix whole;
-  int64_t start;
-  int64_t width;
-};
-
-// Where `part` lies in `whole`, when it begins at `start` along `axis`.
-Band BandOf(const Shape& part, const Shape& whole, size_t axis, int64_t start);
-
-// A tensor as [outer, length, inner], about the middle axis.
-struct Axes {
-  int64_t outer;
-  int64_t length;
-  int64_t inner;
-};
-
-// Axes [begin, end) make the middle one.
-Axes AxesOf(const Shape& shape, size_t begin, size_t end);
 
 inline constexpr int kMostAxes = 6;
 
