@@ -111,8 +111,9 @@ Status CheckMetrics(const proto::Job& job, const Objective& objective, const Fie
        "calibration needs mse, sigmoid_cross_entropy or two classes"},
   };
   for (const auto& [metric, met, need] : needs) {
-    if (!met && std::ranges::count(job.metrics(), metric) > 0)
+    if (!met && std::ranges::count(job.metrics(), metric) > 0) {
       return BadInput("the metric {}", need);
+    }
   }
   if (job.group_by().empty()) return OkStatus();
   return RequireInput("group_by", job.group_by(), fields, "id",

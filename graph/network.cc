@@ -179,7 +179,7 @@ StatusOr<Value> Network::AddList(const Layers& layers, const std::string& scope,
         .path = Within(scope, name),
         .ownership = {Within(ownership.owner, name), ownership.shared, ownership.optimizer},
         .inputs = above};
-    const StatusOr<Value> output = AddLayer(layer, context, scope);
+    StatusOr<Value> output = AddLayer(layer, context, scope);
     if (!output.ok()) {
       if (std::exchange(located_, true)) return output;
       return BadInput("{}: layer '{:.{}}' ({}): {}", options.fault_location(), context.path,
@@ -275,8 +275,7 @@ StatusOr<Value> Network::AddOnce(const proto::Layer& layer, const LayerDefinitio
 StatusOr<Value> Network::AddBlock(const proto::Layer& layer, LayerContext& context) {
   Value skip = context.inputs[0];
   entries_.emplace(Within(context.path, "input"), Entry{skip});
-  ASSIGN_OR_RETURN(const Value body,
-                   AddList(layer.layers(), context.path, context.ownership, {skip}));
+  ASSIGN_OR_RETURN(Value body, AddList(layer.layers(), context.path, context.ownership, {skip}));
   if (!layer.shortcut().empty()) {
     Ownership ownership = context.ownership;
     ownership.owner = Within(ownership.owner, "shortcut");
