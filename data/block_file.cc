@@ -182,8 +182,11 @@ void BlockFile::Release(RowSpan rows) {
   const Extent extent = ExtentOf(rows);
   for (int64_t block = extent.begin / kBlockBytes; block * kBlockBytes < extent.end; ++block) {
     verified_[block].store(false, std::memory_order_relaxed);
-    madvise(Block(block).data(), Block(block).size(), MADV_DONTNEED);
   }
+  // A page fault maps the pages round it too, which would otherwise stay and add up over an epoch.
+  const int64_t begin = std::max<int64_t>(0, extent.begin / kBlockBytes - 1) * kBlockBytes;
+  const int64_t end = std::min(body_bytes_, RoundUp(extent.end, kBlockBytes) + kBlockBytes);
+  madvise(&bytes_[begin], end - begin, MADV_DONTNEED);
 }
 
 }  // namespace oarlock::data

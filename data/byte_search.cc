@@ -32,9 +32,9 @@ void Mark(const uint8_t* text, size_t count, uint8_t separator, uint64_t* words)
     uint64_t word = 0;
     for (size_t lane = 0; lane < kWordBits; lane += hn::Lanes(tag)) {
       const auto bytes = hn::LoadU(tag, text + lane);
-      const auto marks =
-          hn::Or(hn::Or(hn::Eq(bytes, hn::Set(tag, separator)), hn::Eq(bytes, hn::Set(tag, '"'))),
-                 hn::Lt(bytes, hn::Set(tag, ' ' + 1)));
+      const auto is = [&](uint8_t letter) HWY_ATTR { return hn::Eq(bytes, hn::Set(tag, letter)); };
+      const auto marks = hn::Or(hn::Or(is(separator), is('"')),
+                                hn::Or(is(0xa0), hn::Lt(bytes, hn::Set(tag, ' ' + 1))));
       uint64_t bits = 0;
       hn::StoreMaskBits(tag, marks, reinterpret_cast<uint8_t*>(&bits));
       word |= bits << lane;

@@ -75,19 +75,15 @@ float CellReader::Label(std::string_view cell) const {
   return IsMissing(cell) ? missing_ : NAN;
 }
 
-std::optional<uint64_t> CellReader::Integer(std::string_view cell) const {
-  if (boundaries_.empty()) {
-    return cell.starts_with('-') ? ParseWhole<int64_t>(cell)
-                                 : ParseWhole<uint64_t>(WithoutPlus(cell));
-  }
-  const float value = Transformed(Parse(cell));
-  if (!std::isfinite(value)) return {};
-  return std::ranges::upper_bound(boundaries_, value) - boundaries_.begin();
+std::optional<uint64_t> CellReader::RawId(std::string_view cell) {
+  return cell.starts_with('-') ? ParseWhole<int64_t>(cell)
+                               : ParseWhole<uint64_t>(WithoutPlus(cell));
 }
 
 bool CellReader::Takes(std::string_view cell) const {
   if (!IsIds(*input_)) return std::isfinite(Number(cell));
-  return hashes_text_ || Integer(cell).has_value();
+  if (!boundaries_.empty()) return Bucket(cell) >= 0;
+  return hashes_text_ || RawId(cell).has_value();
 }
 
 std::string CellReader::Complaint(std::string_view cell) const {

@@ -1,6 +1,8 @@
 // What the text of a cell means. Cells come without their spaces and quoting.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +27,16 @@ class CellReader {
 
   // NaN unless the text is a number, `true` or `false`. No transform applies.
   float Parse(std::string_view text) const {
+    // Most are short counts, whose lengths no branch could predict.
+    if (const size_t size = text.size(); size >= 1 && size <= 3) {
+      static constexpr std::array<uint32_t, 4> kFirstWeight = {0, 0, 10, 100};
+      static constexpr std::array<uint32_t, 4> kMiddleWeight = {0, 0, 0, 10};
+      const auto digit = [&](size_t i) { return static_cast<uint32_t>(text[i] - '0'); };
+      if (std::max({digit(0), digit(size / 2), digit(size - 1)}) <= 9) {
+        return static_cast<float>(digit(0) * kFirstWeight[size] +
+                                  digit(size / 2) * kMiddleWeight[size] + digit(size - 1));
+      }
+    }
     const bool negative = text.starts_with('-');
     const std::string_view digits = text.substr(negative ? 1 : 0);
     if (digits.empty() || digits.size() > kMostExactDigits) return ParseAny(text);
@@ -45,8 +57,19 @@ class CellReader {
 
   // The input's ids are hashes of the text itself, so any text will do.
   bool hashes_text() const { return hashes_text_; }
-  // For ids that are not: a raw id, or the number of a bucket. None if the cell is at fault.
-  std::optional<uint64_t> Integer(std::string_view cell) const;
+  // For ids that are not. None if the cell is at fault.
+  static std::optional<uint64_t> RawId(std::string_view cell);
+  // Negative if the cell is at fault.
+  int64_t Bucket(std::string_view cell) const {
+    const float value = Transformed(Parse(cell));
+    if (!std::isfinite(value)) return -1;
+    // A binary search with no branch to mispredict.
+    size_t first = 0;
+    for (size_t count = boundaries_.size(); count > 1; count -= count / 2) {
+      first += static_cast<size_t>(boundaries_[first + count / 2] <= value) * (count / 2);
+    }
+    return static_cast<int64_t>(first) + static_cast<int64_t>(boundaries_[first] <= value);
+  }
 
   // Whether this input can take the cell, which is not missing.
   bool Takes(std::string_view cell) const;
@@ -63,12 +86,14 @@ class CellReader {
 
   float Transformed(float value) const {
     if (logarithms_ == nullptr) return value;
-    if (value > 0 && value < kTabledLogarithms) {
+    if (std::abs(value) < kTabledLogarithms) {
+      // By its bits, so that -0 is left to Log1p, which keeps its sign.
       const auto whole = static_cast<int32_t>(value);
-      if (static_cast<float>(whole) == value) return logarithms_[whole];
+      if (std::bit_cast<uint32_t>(static_cast<float>(whole)) == std::bit_cast<uint32_t>(value)) {
+        return logarithms_[std::max(whole, 0)];
+      }
     }
-    // A zero keeps its sign, as it does in Log1p.
-    return value == 0 || !std::isfinite(value) ? value : Log1p(value);
+    return std::isfinite(value) ? Log1p(value) : value;
   }
 
   bool IsNa(std::string_view cell) const;

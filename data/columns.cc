@@ -94,9 +94,12 @@ ColumnMap::ColumnMap(const Recipe& recipe, int64_t width, std::vector<std::strin
 
 // A file that is too narrow for all the names, or all the numbered columns, lacks the labels.
 std::vector<int32_t> ColumnMap::AbsentColumns(const Recipe& recipe) {
-  const auto fails = [&](const Texts* texts) { return !Find(*texts).ok(); };
+  const auto fails = [&](const proto::Input& input) {
+    return std::ranges::any_of(ColumnLists(input),
+                               [&](const Texts* texts) { return !Find(*texts).ok(); });
+  };
   const bool too_narrow = std::ssize(names_) > width_ ||
-                          (!recipe.UsesNames() && std::ranges::any_of(recipe.ColumnLists(), fails));
+                          (!recipe.UsesNames() && std::ranges::any_of(recipe.data.inputs(), fails));
   if (!too_narrow) return {};
   width_ = kMostRowElements;
   std::set<int32_t> labels;

@@ -34,7 +34,7 @@ struct Reading {
   Status status;
   Fit fit = Fit::kNone;
   bool is_header = false;
-  // One cell is all that tells this header from a row with a fault.
+  // This header might also be a row with faults.
   bool is_doubtful = false;
   bool has_title = false;
   // Of the header or the first row.
@@ -42,10 +42,11 @@ struct Reading {
   size_t end = 0;
 };
 
-// Of a record's wanted cells that must be numbers or labels, how many are and how many are not.
+// Of a record's wanted cells that must be numbers or labels, those that are and those that are not.
 struct Evidence {
   int good = 0;
-  int bad = 0;
+  // Repeats count once, since a row of 'NA' is no header.
+  std::set<std::string_view> bad;
   bool checkable = false;
 };
 
@@ -83,7 +84,9 @@ class TopReader {
     };
     const bool cannot_be_rows =
         !first.status.ok() && std::all_of(records_.begin(), body, is_one_cell);
-    if (!cannot_be_rows && (!later.is_header || later.is_doubtful)) return first;
+    if (!cannot_be_rows &&
+        (!later.is_header || (later.is_doubtful && first.fit == Reading::Fit::kGood)))
+      return first;
     later.has_title = std::any_of(records_.begin(), body, std::mem_fn(&Record::filled));
     return later;
   }
@@ -114,19 +117,20 @@ class TopReader {
     return reading;
   }
 
-  // The first record that has every wanted name, if all above it are shorter.
+  // The first record that has every wanted name, if all above it are shorter and unlike rows.
   std::optional<Reading> FindNamedHeader() const {
-    if (!uses_names_ || Forbids(true)) return {};
-    size_t most_filled = 0;
-    for (const Record& record : records_) {
-      if (record.filled <= most_filled) continue;
-      // Where only the labels go by name, any record has the rest.
-      if (Reading reading = AsHeader(record);
-          reading.status.ok() && (most_filled == 0 || !record.has_number)) {
-        reading.has_title = most_filled > 0;
-        return reading;
-      }
-      most_filled = record.filled;
+    const auto by_name = [](const proto::Input* input) { return NamesColumns(*input); };
+    if (Forbids(true) || std::ranges::none_of(recipe_.Wanted(), by_name)) return {};
+    for (auto header = records_.begin(); header != records_.end(); ++header) {
+      const auto is_title = [&](const Record& above) {
+        const bool like_row = above.has_number && above.cells.size() >= header->cells.size() &&
+                              2 * above.filled > header->filled;
+        return above.filled < header->filled && !like_row;
+      };
+      if (!std::all_of(records_.begin(), header, is_title)) continue;
+      Reading reading = AsHeader(*header);
+      reading.has_title = std::any_of(records_.begin(), header, std::mem_fn(&Record::filled));
+      if (reading.status.ok()) return reading;
     }
     return {};
   }
@@ -143,7 +147,11 @@ class TopReader {
         const std::string& cell = record.cells[column];
         if (reader.IsMissing(cell)) continue;
         // A number that is no id or label is a fault, and not a name.
-        ++(reader.Takes(cell) || !std::isnan(reader.Parse(cell)) ? evidence.good : evidence.bad);
+        if (reader.Takes(cell) || !std::isnan(reader.Parse(cell))) {
+          ++evidence.good;
+        } else {
+          evidence.bad.insert(cell);
+        }
       }
     }
     return evidence;
@@ -161,14 +169,14 @@ class TopReader {
     Reading row = Start(record, {}, record.cells.size());
     if (!row.status.ok()) return row;
     const Evidence evidence = Weigh(record, row.layout);
-    if (evidence.bad == 0) row.fit = Reading::Fit::kGood;
+    if (evidence.bad.empty()) row.fit = Reading::Fit::kGood;
     if (Forbids(true)) return row;
     if (!evidence.checkable && !record.has_number) {
       row.status = BadInput("cannot tell whether this line is a header; set 'header'");
     }
-    if (evidence.good > 0 || evidence.bad == 0) return row;
+    if (evidence.good > 0 || evidence.bad.empty()) return row;
     Reading header = AsHeader(record);
-    header.is_doubtful = evidence.bad == 1;
+    header.is_doubtful = evidence.bad.size() == 1;
     return header;
   }
 
@@ -180,13 +188,13 @@ class TopReader {
         ColumnMap(recipe_, static_cast<int64_t>(width), recipe_.names).FileNames();
     if (names.size() != width) {
       reading.status = BadInput(
-          "has {} columns, but {} {}", width,
+          "has {} columns, but {} {}; if this line is a title, set 'skip_lines'", width,
           recipe_.data.names().empty() ? "the training data's header names" : "'names' has",
           recipe_.names.size());
     }
     if (!reading.status.ok()) return reading;
     const Evidence evidence = Weigh(record, reading.layout);
-    if (evidence.bad == 0) reading.fit = Reading::Fit::kGood;
+    if (evidence.bad.empty()) reading.fit = Reading::Fit::kGood;
     if (Forbids(true)) return reading;
 
     std::set<std::string> known;
@@ -201,10 +209,10 @@ class TopReader {
       }
     }
     const bool matches = 2 * placed > width;
-    reading.is_header = matches || Forbids(false) || (evidence.good == 0 && evidence.bad > 0);
+    reading.is_header = matches || Forbids(false) || (evidence.good == 0 && !evidence.bad.empty());
     if (!reading.is_header) return reading;
     reading.fit = matches ? Reading::Fit::kGood : Reading::Fit::kMayBeHeader;
-    reading.is_doubtful = !matches && !Forbids(false) && evidence.bad == 1;
+    reading.is_doubtful = !matches && !Forbids(false);
     if (misplaced != nullptr) {
       reading.status =
           BadInput("this header lacks a wanted name, and has {} elsewhere than 'names' does",

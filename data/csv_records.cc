@@ -36,6 +36,20 @@ bool StartsCell(std::string_view text, size_t quote, Dialect dialect) {
 
 }  // namespace
 
+std::string_view Trimmed(std::string_view text) {
+  constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+  const auto is_blank = [](char letter) {
+    return letter == ' ' || letter == '\t' || letter == '\r';
+  };
+  while (!text.empty() && (is_blank(text.front()) || text.starts_with(kNoBreakSpace))) {
+    text.remove_prefix(is_blank(text.front()) ? 1 : kNoBreakSpace.size());
+  }
+  while (!text.empty() && (is_blank(text.back()) || text.ends_with(kNoBreakSpace))) {
+    text.remove_suffix(is_blank(text.back()) ? 1 : kNoBreakSpace.size());
+  }
+  return text;
+}
+
 size_t WholeRecords(std::string_view text, Dialect dialect) {
   size_t length = 0;
   for (size_t from = 0; from < text.size();) {
@@ -73,11 +87,6 @@ inline const char* RecordSplitter::SkipBlanks(const char* text) const {
   return text;
 }
 
-inline std::string_view RecordSplitter::Trimmed(const char* begin, const char* end) const {
-  while (end != begin && IsBlank(end[-1])) --end;
-  return {begin, end};
-}
-
 inline void RecordSplitter::AddCell(std::string_view cell) {
   if (count_ == cells_.size()) cells_.resize(2 * count_ + 1);
   cells_[count_++] = cell;
@@ -90,7 +99,7 @@ const char* RecordSplitter::AddQuoted(const char* quote) {
     fault_ = "this quote is never closed";
     return end_;
   }
-  std::string_view cell = Trimmed(SkipBlanks(quote + 1), quote + close);
+  std::string_view cell = Trimmed({quote + 1, quote + close});
   if (cell.find('"') != kNone) {
     unquoted_.emplace_back(absl::StrReplaceAll({cell.data(), cell.size()}, {{"\"\"", "\""}}),
                            quote);
@@ -133,10 +142,10 @@ bool RecordSplitter::SplitPlain() {
         cells[count++] = {cell, at};
         cell = at + 1;
       } else if (letter == newline) {
-        cells[count] = Trimmed(cell, at);
+        cells[count] = Trimmed({cell, at});
         count_ = count + 1;
         next_ = at == end ? at : at + 1;
-        if (has_blanks) TrimCells();
+        for (size_t i = 0; has_blanks && i < count; ++i) cells[i] = Trimmed(cells[i]);
         return true;
       } else if (letter == '"') {
         return false;
@@ -144,13 +153,6 @@ bool RecordSplitter::SplitPlain() {
         has_blanks = true;
       }
     }
-  }
-}
-
-void RecordSplitter::TrimCells() {
-  for (std::string_view& cell : std::span(cells_).first(count_)) {
-    while (!cell.empty() && IsBlank(cell.front())) cell.remove_prefix(1);
-    cell = Trimmed(cell.data(), cell.data() + cell.size());
   }
 }
 
@@ -165,7 +167,7 @@ void RecordSplitter::SplitAny() {
     } else {
       const char* begin = at;
       while (at != end && *at != separator && *at != newline) ++at;
-      if (at != begin || separator != ' ') AddCell(Trimmed(begin, at));
+      if (at != begin || separator != ' ') AddCell(Trimmed({begin, at}));
     }
     if (at == end || *at == newline) break;
     at = SkipBlanks(at + 1);

@@ -15,6 +15,9 @@ using Cells = std::span<const std::string_view>;
 
 inline bool AllEmpty(Cells cells) { return std::ranges::all_of(cells, &std::string_view::empty); }
 
+// Without the spaces, no-break spaces, tabs and carriage returns at its ends.
+std::string_view Trimmed(std::string_view text);
+
 struct Dialect {
   // A space stands for any run of spaces.
   char separator = ',';
@@ -42,9 +45,7 @@ class RecordSplitter {
  private:
   bool IsBlank(char letter) const;
   const char* SkipBlanks(const char* text) const;
-  std::string_view Trimmed(const char* begin, const char* end) const;
   void AddCell(std::string_view cell);
-  void TrimCells();
   // Each splits the record at `start_`. The first is the quicker, but returns false at a quote.
   bool SplitPlain();
   void SplitAny();

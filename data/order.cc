@@ -65,7 +65,7 @@ void Permutation::Apply(std::span<int64_t> values) const {
 Order::Sizes Order::SizesFor(int64_t row_elements, bool has_ids) {
   constexpr int64_t kBlockElements = int64_t{1} << 16;
   // Rows of ids are short, so a small window still mixes very many.
-  const int64_t window_elements = int64_t{1} << (has_ids ? 24 : 28);
+  const int64_t window_elements = int64_t{1} << (has_ids ? 23 : 28);
   const int64_t rows = std::bit_floor(std::max<uint64_t>(1, kBlockElements / row_elements));
   return {rows, std::max<int64_t>(1, window_elements / (rows * row_elements))};
 }

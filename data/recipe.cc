@@ -45,26 +45,23 @@ StatusOr<Selection> SelectOne(const Recipe& recipe, const proto::Input& input,
 
 }  // namespace
 
+std::vector<const Texts*> ColumnLists(const proto::Input& input) {
+  std::vector<const Texts*> lists = {&input.columns()};
+  for (const proto::Input::Cross& cross : input.cross()) lists.push_back(&cross.columns());
+  return lists;
+}
+
+bool NamesColumns(const proto::Input& input) {
+  return std::ranges::any_of(
+      ColumnLists(input), [](const Texts* texts) { return std::ranges::any_of(*texts, IsByName); });
+}
+
 std::vector<const proto::Input*> Recipe::Wanted() const {
   std::vector<const proto::Input*> wanted;
   for (const proto::Input& input : data.inputs()) {
     if (!drop_labels || !IsLabel(input)) wanted.push_back(&input);
   }
   return wanted;
-}
-
-std::vector<const Texts*> Recipe::ColumnLists() const {
-  std::vector<const Texts*> lists;
-  for (const proto::Input& input : data.inputs()) {
-    lists.push_back(&input.columns());
-    for (const proto::Input::Cross& cross : input.cross()) lists.push_back(&cross.columns());
-  }
-  return lists;
-}
-
-bool Recipe::UsesNames() const {
-  return std::ranges::any_of(
-      ColumnLists(), [](const Texts* texts) { return std::ranges::any_of(*texts, IsByName); });
 }
 
 bool Recipe::HasSlotLines() const {

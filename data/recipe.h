@@ -29,6 +29,10 @@ inline bool Has(const proto::Input& input, proto::Input::Transform transform) {
   return std::ranges::count(input.transform(), transform) > 0;
 }
 
+// Its columns, and those of each of its crosses.
+std::vector<const Texts*> ColumnLists(const proto::Input& input);
+bool NamesColumns(const proto::Input& input);
+
 // All that decides a file's parsed rows, besides its contents.
 struct Recipe {
   // With the inputs that this file holds, and its own header and separator.
@@ -40,9 +44,8 @@ struct Recipe {
 
   // The inputs that a parsed row holds, one after another.
   std::vector<const proto::Input*> Wanted() const;
-  // The columns and the crosses of all the inputs, wanted or not.
-  std::vector<const Texts*> ColumnLists() const;
-  bool UsesNames() const;
+  // In any input, wanted or not.
+  bool UsesNames() const { return std::ranges::any_of(data.inputs(), NamesColumns); }
   bool HasSlotLines() const;
   bool IsText() const { return HasSlotLines() || data.format() == proto::Data::CSV; }
   // Equal for recipes that give equal rows.

@@ -1,31 +1,25 @@
 #include "data/row_encoder.h"
 
 #include <absl/strings/ascii.h>
-#include <fmt/format.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "data/cell_reader.h"
+#include "data/csv_records.h"
 
 namespace oarlock::data {
 namespace {
 
 using MaybeFault = std::optional<RowEncoder::Fault>;
-using Cells = std::span<const std::string_view>;
 
 constexpr uint32_t kMostListed = uint32_t{1} << 20;
 // Leaves room for one more list in a row's 32-bit offsets.
 constexpr size_t kMostRowBytes = size_t{1} << 31;
 
 // Checkpoints depend on it: docs/data.md has test vectors.
-[[gnu::always_inline, gnu::flatten]] inline uint64_t Hash(std::string_view text, uint64_t seed) {
+uint64_t Hash(std::string_view text, uint64_t seed) {
   return XXH3_64bits_withSeed(text.data(), text.size(), seed);
-}
-
-std::string_view Trimmed(std::string_view text) {
-  const absl::string_view trimmed = absl::StripAsciiWhitespace({text.data(), text.size()});
-  return {trimmed.data(), trimmed.size()};
 }
 
 }  // namespace
@@ -89,40 +83,45 @@ class RowEncoder::SliceEncoder {
     // Or else it is a raw id, or a number to bucket.
     bool is_text;
     uint64_t seed;
+    // The id of each.
+    std::vector<uint64_t> buckets;
   };
 
   Source SourceOf(const Column& column) const {
     const bool is_text =
         reader_.hashes_text() || std::ranges::count(selection_.columns, column.index) == 0;
     const std::string& given = input_.namespace_();
-    return {column.index, is_text,
-            Hash(given.empty() ? absl::AsciiStrToLower(column.name) : given, 0)};
+    Source source{column.index, is_text,
+                  Hash(given.empty() ? absl::AsciiStrToLower(column.name) : given, 0)};
+    for (int i = 0; !input_.boundaries().empty() && i <= input_.boundaries_size(); ++i) {
+      source.buckets.push_back(Hash(std::to_string(i), source.seed));
+    }
+    return source;
   }
 
-  Fault BadCell(int32_t column, std::string_view cell) const {
+  [[gnu::noinline]] Fault BadCell(int32_t column, std::string_view cell) const {
     return {&input_, column, cell.data(), reader_.Complaint(cell)};
   }
 
   // False if the text is at fault.
-  [[gnu::always_inline]] bool FindId(const Source& source, std::string_view text,
-                                     uint64_t& id) const {
-    if (!source.is_text) return FindNumberId(source, text, id);
-    id = Hash(text, source.seed);
-    return true;
-  }
-
-  bool FindNumberId(const Source& source, std::string_view text, uint64_t& id) const {
-    const std::optional<uint64_t> number = reader_.Integer(text);
-    if (!number) return false;
-    id = *number;
-    if (input_.type() == proto::Input::RAW_ID) return true;
-    const fmt::format_int bucket(id);
-    id = Hash({bucket.data(), bucket.size()}, source.seed);
-    return true;
+  bool FindId(const Source& source, std::string_view text, uint64_t& id) const {
+    if (source.is_text) {
+      id = Hash(text, source.seed);
+      return true;
+    }
+    if (source.buckets.empty()) {
+      const std::optional<uint64_t> raw = CellReader::RawId(text);
+      id = raw.value_or(0);
+      return raw.has_value();
+    }
+    const int64_t bucket = reader_.Bucket(text);
+    if (bucket >= 0) id = source.buckets[bucket];
+    return bucket >= 0;
   }
 
   // The input's own columns have passed, so no cell is at fault.
-  std::optional<uint64_t> CrossOf(const std::vector<Source>& members, Cells cells) const {
+  [[gnu::noinline]] std::optional<uint64_t> CrossOf(const std::vector<Source>& members,
+                                                    Cells cells) const {
     thread_local std::vector<uint64_t> ids;
     ids.resize(members.size());
     for (size_t i = 0; i < members.size(); ++i) {
@@ -132,7 +131,8 @@ class RowEncoder::SliceEncoder {
     return XXH3_64bits(ids.data(), ids.size() * sizeof(uint64_t));
   }
 
-  MaybeFault PutIds(Cells cells, std::byte* target) const {
+  // Flattened, since a call costs as much as the hash of a short text.
+  [[gnu::flatten]] MaybeFault PutIds(Cells cells, std::byte* target) const {
     std::byte* flags = target + elements_ * sizeof(uint64_t);
     uint32_t word = 0;
     size_t slot = 0;

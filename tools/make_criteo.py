@@ -115,7 +115,11 @@ def main() -> None:
         parser.error("--rows cannot be negative")
     path = arguments.file
     try:
-        with gzip.GzipFile(path, "wb", 4, mtime=0) if path.suffix == ".gz" else path.open("wb") as file:
+        with (
+            gzip.GzipFile(path, "wb", 4, mtime=0)
+            if path.suffix == ".gz"
+            else path.open("wb") as file
+        ):
             for text in batches(arguments.rows, arguments.seed, not arguments.no_label):
                 file.write(text.encode())
     except OSError as error:

@@ -33,6 +33,7 @@ TEST_F(HeaderTest, TitlesAndHabitsOfSavingChangeNoRow) {
     for (const std::string& text : {
              "Clicks in May\n\n" + plain,
              "Clicks,,,,\n,,,,\n" + plain,
+             kHeader + "1,,-3\u00a0,\u00a0 a,\n0,5,6,b,c\u00a0\n",
              std::string("\xef\xbb\xbfsep=;\r\nLABEL; i1; i2; c1; c2\r\n1; ; -3; a ; "
                          "\r\n\r\n0;5;6;\"b\";c"),
          }) {
@@ -53,6 +54,7 @@ TEST_F(HeaderTest, NamesServeFilesWithAnyHeaderOrNone) {
        }) {
     ExpectLikeClean(text, kNames);
   }
+  ExpectLikeClean("Clicks,,,,\nv,w,x,y,z\n" + kRows, kNames);
   ExpectLikeClean(kRows, kNumbered);
   EXPECT_EQ(ReadLists(Open(kRows, kNames), 1), ReadLists(Open(kHeader + kRows, kInputs), 1));
 }
@@ -67,6 +69,7 @@ TEST_F(HeaderTest, WhatIsAmbiguousOrShortIsRefusedWithItsCause) {
   EXPECT_TRUE(IsBadInput(Open("y,I2,I1,C1,C2\n" + kRows, kNames), "elsewhere than 'names'"));
   EXPECT_TRUE(IsBadInput(Open(kRows, "header: true, " + kNames), "reads as an example"));
   EXPECT_TRUE(IsBadInput(Open(kHeader + kRows + kHeader, kNames), "a.csv:4:2:"));
+  EXPECT_TRUE(IsBadInput(Open("1,,3,a,b\n" + kHeader + kRows, kNames), "a.csv:2:2:"));
   EXPECT_TRUE(IsBadInput(Open(kRows + "Total\n", kNames), "a.csv:3:2:"));
   EXPECT_TRUE(IsBadInput(Open("a,b\n", "inputs: {x: {columns: 0..1, type: id}}"), "set 'header'"));
   EXPECT_TRUE(
@@ -86,6 +89,9 @@ TEST_F(HeaderTest, AFileToPredictForMayLackTheLabelAndCarryColumns) {
   }
   const std::string path = folder_.Write("new.csv", ",,,\n1,2,a,b\n");
   EXPECT_EQ(Unwrap(OpenUnlabelled(Job(kNames), path))->rows(), 2);
+  const std::string mixed =
+      "names: [label, a, b, c, d], inputs: {x: {columns: 1..2}, label: {columns: label}}";
+  EXPECT_EQ(Unwrap(OpenUnlabelled(Job(mixed), path))->rows(), 2);
   EXPECT_TRUE(IsBadInput(OpenCarried(Job(kNames), path, {"label"}), "new.csv", "no column label"));
   EXPECT_EQ(ReadCarried(OpenCarried(Job(kNumbered), path, {"3"}), 2), (Grid{{"3"}, {""}, {"a"}}));
 }

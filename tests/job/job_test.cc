@@ -1,5 +1,6 @@
 #include "job/job.h"
 
+#include <google/protobuf/util/json_util.h>
 #include <gtest/gtest.h>
 
 #include <filesystem>
@@ -244,6 +245,19 @@ TEST_F(JobTest, SpellingsOfOneTransformAreNoDifference) {
               IsEmpty());
   EXPECT_THAT(Changes({"data.inputs.x.transform=standardise"}),
               ElementsAre(FieldsAre("data.inputs.x.transform", "log1p", "standardize")));
+}
+
+TEST_F(JobTest, AManifestMayHoldATransformAsOneValue) {
+  const proto::Job job = Unwrap(Set({}));
+  proto::Job saved = job;
+  for (const auto& [index, name] : {std::pair(0, "LOG1P"), {1, "NONE"}}) {
+    proto::Input input;
+    ASSERT_TRUE(google::protobuf::util::JsonStringToMessage(
+                    fmt::format(R"({{"transform": "{}", "classes": "0"}})", name), &input)
+                    .ok());
+    *saved.mutable_data()->mutable_inputs(index)->mutable_transform() = input.transform();
+  }
+  EXPECT_THAT(Differences(saved, job), IsEmpty());
 }
 
 TEST_F(JobTest, AHoldoutTakesThePlaceOfEval) {
