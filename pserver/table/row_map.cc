@@ -39,13 +39,23 @@ bool RowMap::Erase(RowNumber number) {
   return true;
 }
 
-bool RowMap::Evict(int64_t most, int64_t step) {
-  while (size() > most || oldest_step() <= step) {
-    // The next to go arrives while this one's entry does.
-    if (const RowNumber next = store_[oldest_].newer(); next != kNoRow) {
-      kernels::PrefetchRow(store_[next].payload() - Row::HeaderWords(true), Row::HeaderWords(true));
+// Following one map's list is a chain of cache misses, so the maps take turns.
+bool RowMap::Evict(std::vector<Eviction>& evictions, int64_t step) {
+  constexpr int kHeader = Row::HeaderWords(true);
+  while (!evictions.empty()) {
+    std::erase_if(evictions, [&](const Eviction& eviction) {
+      return eviction.map->size() <= eviction.most && eviction.map->oldest_step() > step;
+    });
+    for (const auto& [map, most] : evictions) {
+      const Row row = map->store_[map->oldest_];
+      map->Prefetch(MixId(row.id()));
+      if (row.newer() != kNoRow)
+        kernels::PrefetchRow(map->store_[row.newer()].payload() - kHeader, kHeader);
     }
-    if (!Erase(oldest_)) return false;
+    for (const auto& [map, most] : evictions) {
+      const auto guard = map->Guard();
+      if (!map->Erase(map->oldest_)) return false;
+    }
   }
   return true;
 }

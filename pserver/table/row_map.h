@@ -67,8 +67,14 @@ class alignas(64) RowMap {
     return !frozen_.load(std::memory_order_acquire) || Preserve(row);
   }
   [[nodiscard]] bool Erase(RowNumber number);
-  // Erases aged rows, oldest first, until at most `most` are left and all are later than `step`.
-  [[nodiscard]] bool Evict(int64_t most, int64_t step);
+
+  struct Eviction {
+    RowMap* map;
+    int64_t most;
+  };
+  // Erases aged rows, oldest first, until each map has at most `most` and all are later than
+  // `step`. It takes their guards itself, and uses up the list.
+  [[nodiscard]] static bool Evict(std::vector<Eviction>& evictions, int64_t step);
 
   // Gives opened rows their steps, which must be later than any other row's. Sorts `stamps`.
   void Restamp(std::span<Stamp> stamps);

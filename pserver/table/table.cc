@@ -16,6 +16,8 @@ namespace {
 
 constexpr int64_t kLookupTaskIds = 2048;
 constexpr int kRestoreTasks = 16;
+// As a bucket's oldest step, it has eviction look at the bucket.
+constexpr int64_t kUnknown = INT64_MIN;
 
 // A thread's lists for the task in hand.
 struct Work {
@@ -160,12 +162,7 @@ class HashTable final : public Table {
     const bool row_wise = variable.slots_size() > 0 && variable.slots(0).row_wise();
     kernels::ApplyRowUpdates(update, table_.dim, row_wise, work.updates);
 
-    if (policy_.max_age() == 0) return ok;
-    for (int bucket = group.buckets.begin; ok && bucket < group.buckets.end; ++bucket) {
-      if (oldest_steps_[bucket - table_.buckets.begin] <= now - policy_.max_age())
-        ok = Evict(bucket, now);
-    }
-    return ok;
+    return ok && (!evicts_ || Evict(group.buckets, now));
   }
 
   void FindAll(std::span<const uint64_t> ids, Work& work) const {
@@ -185,35 +182,34 @@ class HashTable final : public Table {
                               });
   }
 
-  // Admits and evicts for ids [begin, end) of the group, which are all that this bucket has, and
-  // lists the arithmetic. That may write to a row that the cap has just evicted, which is harmless:
-  // nothing takes its place before the next step.
+  // Admits ids [begin, end) of the group, which are all that this bucket has, and lists the
+  // arithmetic.
   bool OpenRows(const Staging::Group& group, int bucket, size_t begin, size_t end, int64_t now,
                 Work& work) {
     if (admits_ && !CountSightings(group, bucket, begin, end, now, work)) return false;
     RowMap& map = table_.rows[bucket];
-    {
-      const auto guard = map.Guard();
-      work.row_stamps.clear();
-      for (size_t index = begin; index < end; ++index) {
-        const uint64_t id = group.ids[index];
-        RowMap::Found found = work.rows[index];
-        if (found.row) {
-          if (!map.Open(found.row)) return false;
-        } else {
-          if (admits_ && work.sightings[index].row) continue;
-          found = map.Insert(id);
-          if (!found.row) return false;
-          work.new_rows.push_back({id, found.row.payload()});
-          StartSlots(found.row);
-        }
-        work.updates.push_back({found.row.payload(), group.gradients + index * table_.dim});
-        if (evicts_) work.row_stamps.push_back({now, id, found.number});
+    const auto guard = map.Guard();
+    work.row_stamps.clear();
+    for (size_t index = begin; index < end; ++index) {
+      const uint64_t id = group.ids[index];
+      RowMap::Found found = work.rows[index];
+      if (found.row) {
+        if (!map.Open(found.row)) return false;
+      } else {
+        if (admits_ && work.sightings[index].row) continue;
+        found = map.Insert(id);
+        if (!found.row) return false;
+        work.new_rows.push_back({id, found.row.payload()});
+        StartSlots(found.row);
       }
-      if (!evicts_) return true;
-      map.Restamp(work.row_stamps);
+      work.updates.push_back({found.row.payload(), group.gradients + index * table_.dim});
+      if (evicts_) work.row_stamps.push_back({now, id, found.number});
     }
-    return Evict(bucket, now);
+    if (evicts_) {
+      map.Restamp(work.row_stamps);
+      oldest_steps_[bucket - table_.buckets.begin] = kUnknown;
+    }
+    return true;
   }
 
   // Of the ids that have no row, it leaves a count in work.sightings for those that must wait.
@@ -246,18 +242,24 @@ class HashTable final : public Table {
       kernels::CopyRow(slots.data(), std::ssize(slots), row.payload() + table_.dim);
   }
 
-  bool Evict(int bucket, int64_t now) {
+  bool Evict(BucketRange buckets, int64_t now) {
     const int64_t cap = policy_.max_rows();
-    const int64_t share = cap == 0 ? INT64_MAX : cap / kBuckets + (bucket < cap % kBuckets ? 1 : 0);
-    const int64_t stale = policy_.max_age() == 0 ? INT64_MIN : now - policy_.max_age();
-    int64_t& oldest = oldest_steps_[bucket - table_.buckets.begin] = INT64_MAX;
-    const auto evict = [&](RowMap& map) {
-      const auto guard = map.Guard();
-      if (!map.Evict(share, stale)) return false;
-      oldest = std::min(oldest, map.oldest_step());
-      return true;
-    };
-    return evict(table_.rows[bucket]) && (!admits_ || evict(table_.sightings[bucket]));
+    const int64_t stale = policy_.max_age() == 0 ? kUnknown : now - policy_.max_age();
+    std::vector<RowMap::Eviction> evictions;
+    for (int bucket = buckets.begin; bucket < buckets.end; ++bucket) {
+      if (oldest_steps_[bucket - table_.buckets.begin] > stale) continue;
+      const int64_t share = cap == 0 ? INT64_MAX : cap / kBuckets + (bucket < cap % kBuckets);
+      evictions.push_back({&table_.rows[bucket], share});
+      if (admits_) evictions.push_back({&table_.sightings[bucket], share});
+    }
+    if (!RowMap::Evict(evictions, stale)) return false;
+    for (int bucket = buckets.begin; bucket < buckets.end; ++bucket) {
+      int64_t& oldest = oldest_steps_[bucket - table_.buckets.begin];
+      if (oldest > stale) continue;
+      oldest = std::min(table_.rows[bucket].oldest_step(),
+                        admits_ ? table_.sightings[bucket].oldest_step() : INT64_MAX);
+    }
+    return true;
   }
 
   Status RestoreBuckets(const checkpoint::Reader& source, const proto::Origin& origin, int64_t now,
@@ -266,13 +268,14 @@ class HashTable final : public Table {
                                           [&](const checkpoint::TableRows& rows) {
                                             return RestoreRows(rows, source.path(), buckets, now);
                                           }));
-    for (int bucket = buckets.begin; evicts_ && bucket < buckets.end; ++bucket) {
+    if (!evicts_ || !table_.variable.has_optimizer()) return OkStatus();
+    for (int bucket = buckets.begin; bucket < buckets.end; ++bucket) {
       table_.rows[bucket].SortByAge();
       if (admits_) table_.sightings[bucket].SortByAge();
-      // The source may have had a looser policy.
-      if (table_.variable.has_optimizer() && !Evict(bucket, now)) return OutOfMemory();
+      oldest_steps_[bucket - table_.buckets.begin] = kUnknown;
     }
-    return OkStatus();
+    // The source may have had a looser policy.
+    return Evict(buckets, now) ? OkStatus() : OutOfMemory();
   }
 
   Status RestoreRows(const checkpoint::TableRows& rows, const std::string& path,

@@ -1,7 +1,10 @@
 #include <gmock/gmock.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <future>
 #include <numeric>
 #include <random>
@@ -176,6 +179,21 @@ TEST(TableSnapshot, HoldsItsOwnStepWhenWrittenOnAnotherThread) {
   }
 }
 
+TEST(TableSnapshot, WritesALargeTableAsSeveralShards) {
+  const proto::Variable variable = TableOf(2000, kSgd);
+  const std::vector<uint64_t> ids = IdsBelow(7000);
+  Gradient gradient(1);
+  for (const uint64_t id : ids) gradient[0][id].gradient.assign(2000, 1);
+  SpreadTable source(variable, 1, 2);
+  source.Step(gradient, 0);
+  const testing::ScratchFolder folder;
+  const std::string path = source.Publish(source.Cut(), folder.path(), 1);
+  EXPECT_GT(testing::Unwrap(checkpoint::Open(LocalStorage(), path))->manifest()->shards_size(), 1);
+  SpreadTable table(variable, 3, 2);
+  table.Restore(path, 1);
+  EXPECT_EQ(table.Lookup(ids, false), source.Lookup(ids, false));
+}
+
 TEST(TableSnapshot, OutlivesItsTable) {
   const testing::ScratchFolder folder;
   const proto::Variable variable = ZeroedTable("");
@@ -264,6 +282,28 @@ TEST(Table, ReadsMissingIdsAsZerosAndTakesNoGradientIfFrozen) {
   SpreadTable table(TableOf(4, ""), 1, 1);
   EXPECT_THAT(table.Lookup({1, 2}, true), Each(0));
   EXPECT_ANY_THROW(table.Step({}, 0));
+}
+
+// Grows a table in 64 MiB of address space, and exits with its error.
+[[noreturn]] void GrowWithoutEnd() {
+  ThreadPool pool(1);
+  const auto table = Table::Create(TableOf(4096, kSgd), kSeed, {}, pool);
+  const std::vector<float> gradient(4096);
+  rlim_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  const rlimit limit = {pages * getpagesize() + (64 << 20), RLIM_INFINITY};
+  Status status = setrlimit(RLIMIT_AS, &limit) == 0 ? OkStatus() : SystemError("setrlimit");
+  for (uint64_t id = 0; status.ok() && id < 50'000; ++id) {
+    status = table->Stage({{{{&id, 1}, gradient.data()}}});
+    status.Update(table->Apply(id, kTotalSteps, 1));
+  }
+  std::fputs(status.ToString().c_str(), stderr);
+  std::_Exit(0);
+}
+
+TEST(TableDeathTest, NamesItselfWhenMemoryRunsOut) {
+  EXPECT_EXIT(GrowWithoutEnd(), ::testing::ExitedWithCode(0),
+              "RESOURCE_EXHAUSTED.*'items'.*max_rows");
 }
 
 class OneBucket : public ::testing::Test {
