@@ -19,16 +19,15 @@ struct TensorFile {
   Header header;
 };
 
-// Bad input unless the header has each of the shard's tensors, as float32, at the shard's length.
-Status CheckHeaderHolds(const Header& header, const proto::ShardFile& shard);
-
-// The file of the manifest's shard of this number, which has passed CheckHeaderHolds. It is called
-// for each chunk, from any thread.
+// The file of the manifest's shard of this number. It is called for each chunk, from any thread.
 using ShardLocator = std::function<StatusOr<std::shared_ptr<const TensorFile>>(
     int number, const proto::ShardFile& shard)>;
 
 // Bad input unless the manifest describes a whole checkpoint.
 StatusOr<std::unique_ptr<Reader>> MakeCheckedReader(std::string path, proto::Manifest manifest,
                                                     ShardLocator locate);
+
+// Reader::CheckShard, for every shard of a checkpoint.
+Status CheckShardFiles(const Reader& reader);
 
 }  // namespace oarlock::checkpoint

@@ -4,47 +4,57 @@
 #include <vector>
 
 #include "checkpoint/integrity.h"
-#include "checkpoint/manifest.h"
+#include "checkpoint/table.h"
 
 namespace oarlock::checkpoint {
 
-Range Whole(const proto::Variable& variable) {
-  return {variable, 0, ElementCount(ShapeOf(variable))};
+proto::ShardFile Outline(const proto::Variable& variable, int64_t begin, int64_t end) {
+  proto::ShardFile outline;
+  outline.set_variable(variable.name());
+  outline.set_begin(begin);
+  outline.set_end(end);
+  return outline;
 }
 
-ChunkSource ChunksOf(const Reader& reader, const proto::Variable& variable) {
-  return [&reader, names = TensorNames(variable), buffer = std::vector<float>()](
-             size_t tensor, int64_t begin, size_t count) mutable -> StatusOr<Chunk> {
-    RETURN_IF_ERROR(names.status());
-    buffer.resize(count);
-    RETURN_IF_ERROR(reader.Read(names->at(tensor), begin, buffer));
-    return Chunk(buffer);
+proto::ShardFile WholeOutline(const proto::Variable& variable, const Reader& source) {
+  if (!IsTable(variable)) return Outline(variable, 0, ElementCount(ShapeOf(variable)));
+  proto::ShardFile outline = Outline(variable, 0, kBuckets);
+  const auto copy_sizes = [&](SavedTensor::Role ids, auto& target) {
+    const auto sizes = source.BucketSizes(TableTensorName(variable.name(), ids));
+    target.Assign(sizes.begin(), sizes.end());
+  };
+  copy_sizes(SavedTensor::Role::kIds, *outline.mutable_rows());
+  if (Admits(variable)) copy_sizes(SavedTensor::Role::kSightedIds, *outline.mutable_sighted());
+  return outline;
+}
+
+ChunkSource ChunksOf(const Reader& reader) {
+  return [&reader, buffer = std::vector<float>()](const SavedTensor& tensor, int64_t offset,
+                                                  size_t count) mutable -> StatusOr<Bytes> {
+    buffer.resize(count / sizeof(float));
+    const std::span<std::byte> bytes = std::as_writable_bytes(std::span(buffer));
+    RETURN_IF_ERROR(tensor.integer() ? reader.ReadStored(tensor.name, offset, bytes)
+                                     : reader.Read(tensor.name, offset / sizeof(float), buffer));
+    return Bytes(bytes);
   };
 }
 
-StatusOr<proto::ShardFile> CopyChunks(const Range& range, const ChunkSource& source,
-                                      WritableFile* file) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, TensorNames(range.variable));
-  OARLOCK_CHECK(range.begin >= 0 && range.begin % kChunkElements == 0);
-  OARLOCK_CHECK(range.begin <= range.end && range.end <= Whole(range.variable).end);
-  proto::ShardFile record;
-  record.set_variable(range.variable.name());
-  record.set_begin(range.begin);
-  record.set_end(range.end);
-  for (size_t i = 0; i < names.size(); ++i) {
-    proto::ShardFile::Tensor& tensor = *record.add_tensors();
-    tensor.set_name(names[i]);
-    for (int64_t at = range.begin; at < range.end; at += kChunkElements) {
-      ASSIGN_OR_RETURN(const Chunk chunk, source(i, at, std::min(kChunkElements, range.end - at)));
-      tensor.mutable_checksums()->append(ChunkChecksum(std::as_bytes(chunk)));
-      if (const auto bad = FirstNonFinite(chunk)) {
-        return Error(StatusCode::kFailedPrecondition, "element {} of '{}' is {}", at + *bad,
-                     names[i], chunk[*bad]);
-      }
-      if (file != nullptr) RETURN_IF_ERROR(file->Append(std::as_bytes(chunk)));
+StatusOr<std::string> CopyChunks(const SavedTensor& tensor, int64_t first,
+                                 const ChunkSource& source, WritableFile* file) {
+  std::string checksums;
+  const int64_t bytes = tensor.bytes();
+  for (int64_t at = 0; at < bytes; at += kChunkBytes) {
+    ASSIGN_OR_RETURN(const Bytes chunk, source(tensor, at, std::min(kChunkBytes, bytes - at)));
+    checksums += ChunkChecksum(chunk);
+    const std::span values(reinterpret_cast<const float*>(chunk.data()),
+                           tensor.integer() ? 0 : chunk.size() / sizeof(float));
+    if (const auto bad = FirstNonFinite(values)) {
+      return Error(StatusCode::kFailedPrecondition, "element {} of '{}' is {}",
+                   first + at / sizeof(float) + *bad, tensor.name, values[*bad]);
     }
+    if (file != nullptr) RETURN_IF_ERROR(file->Append(chunk));
   }
-  return record;
+  return checksums;
 }
 
 }  // namespace oarlock::checkpoint

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 #include <functional>
-#include <span>
+#include <string>
 
 #include "base/status.h"
 #include "base/storage.h"
@@ -12,28 +12,24 @@
 
 namespace oarlock::checkpoint {
 
-// Elements [begin, end) of a variable and of each of its slots. `begin` is a whole number of
-// chunks.
-struct Range {
-  const proto::Variable& variable;
-  int64_t begin;
-  int64_t end;
-};
+// The record of a shard as far as it is known before its bytes are: elements [begin, end) of a
+// variable, or those buckets of a table.
+proto::ShardFile Outline(const proto::Variable& variable, int64_t begin, int64_t end);
 
-Range Whole(const proto::Variable& variable);
+// That of one shard with all that `source` has of the variable.
+proto::ShardFile WholeOutline(const proto::Variable& variable, const Reader& source);
 
-using Chunk = std::span<const float>;
+// Gives `count` bytes, from `offset` on, of one of a shard's tensors. They are valid until the next
+// call.
+using ChunkSource =
+    std::function<StatusOr<Bytes>(const SavedTensor& tensor, int64_t offset, size_t count)>;
 
-// Gives `count` elements, from `begin` on, of a variable's values (tensor 0) or of a slot. They are
-// valid until the next call.
-using ChunkSource = std::function<StatusOr<Chunk>(size_t tensor, int64_t begin, size_t count)>;
+// For a whole variable. The reader must outlive it.
+ChunkSource ChunksOf(const Reader& reader);
 
-// The reader and the variable must outlive it.
-ChunkSource ChunksOf(const Reader& reader, const proto::Variable& variable);
-
-// Appends the range of the values and then of each slot to `file`, if there is one, and returns
-// their record, which names no file. A value that is not finite is an error.
-StatusOr<proto::ShardFile> CopyChunks(const Range& range, const ChunkSource& source,
-                                      WritableFile* file);
+// Appends the tensor to `file`, if there is one, and returns its checksums. A value that is not
+// finite is an error, which numbers the elements from `first`.
+StatusOr<std::string> CopyChunks(const SavedTensor& tensor, int64_t first,
+                                 const ChunkSource& source, WritableFile* file);
 
 }  // namespace oarlock::checkpoint

@@ -6,6 +6,7 @@
 
 #include "checkpoint/checked_reader.h"
 #include "checkpoint/chunks.h"
+#include "checkpoint/index.h"
 #include "checkpoint/integrity.h"
 #include "checkpoint/manifest.h"
 
@@ -30,32 +31,44 @@ std::string Seal(std::string_view text) {
   return fmt::format("{:08x}", Crc32c(BytesOf(text.substr(kSealEnd))));
 }
 
-StatusOr<proto::ShardFile> RecordOf(const proto::Variable& variable, const Reader& source) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, TensorNames(variable));
-  proto::ShardFile record;
-  record.set_variable(variable.name());
-  record.set_end(Whole(variable).end);
-  for (const std::string& name : names) {
-    std::optional<std::string> checksums = source.RecordedChecksums(name);
-    if (!checksums) return CopyChunks(Whole(variable), ChunksOf(source, variable), nullptr);
-    proto::ShardFile::Tensor& tensor = *record.add_tensors();
-    tensor.set_name(name);
-    tensor.set_checksums(*std::move(checksums));
+struct Planned {
+  SavedTensor tensor;
+  std::string checksums;
+};
+
+// Gives the manifest one shard for each variable, and returns the file's tensors in their order.
+StatusOr<std::vector<Planned>> Plan(proto::Manifest& manifest, const Reader& source) {
+  std::vector<Planned> plan;
+  manifest.clear_shards();
+  for (const proto::Variable& variable : manifest.variables()) {
+    proto::ShardFile& shard = *manifest.add_shards() = WholeOutline(variable, source);
+    ASSIGN_OR_RETURN(std::vector<SavedTensor> tensors, TensorsIn(variable, shard));
+    for (SavedTensor& tensor : tensors) {
+      std::optional<std::string> checksums = source.RecordedChecksums(tensor.name);
+      if (!checksums) {
+        ASSIGN_OR_RETURN(checksums, CopyChunks(tensor, 0, ChunksOf(source), nullptr));
+      }
+      proto::ShardFile::Tensor& record = *shard.add_tensors();
+      record.set_name(tensor.name);
+      record.set_checksums(*checksums);
+      plan.push_back({std::move(tensor), *std::move(checksums)});
+    }
   }
-  return record;
+  // So that every tensor is aligned, for readers that map the file.
+  std::ranges::stable_partition(plan, [](const Planned& each) { return each.tensor.integer(); });
+  return plan;
 }
 
-// The manifest has a shard for each variable, in their order.
-StatusOr<std::string> CombinedHeader(const proto::Manifest& manifest) {
+StatusOr<std::string> CombinedHeader(const proto::Manifest& manifest,
+                                     const std::vector<Planned>& plan) {
   ASSIGN_OR_RETURN(std::string json, PrintManifest(manifest, Spacing::kCompact));
   // What is checked is what a restore will decode.
   ASSIGN_OR_RETURN(const proto::Manifest decoded, ParseManifest(json));
-  ASSIGN_OR_RETURN(const TensorIndex index, IndexTensors(decoded));
+  RETURN_IF_ERROR(IndexTensors(decoded).status());
   std::vector<TensorEntry> entries;
-  for (const proto::ShardFile& shard : decoded.shards()) {
-    for (const proto::ShardFile::Tensor& tensor : shard.tensors()) {
-      entries.push_back({tensor.name(), kFloat32Type, index.shapes.at(tensor.name())});
-    }
+  entries.reserve(plan.size());
+  for (const auto& [tensor, checksums] : plan) {
+    entries.push_back({tensor.name, tensor.type(), tensor.shape});
   }
   // PyTorch's model libraries refuse a file whose metadata lacks the format "pt".
   std::string text = EncodeHeader(entries, {{"format", "pt"},
@@ -93,9 +106,7 @@ Status CheckHeaderAgrees(const Header& header, const Reader& reader) {
       return BadInput("its manifest has no '{}' of shape {}", name, ShapeText(entry.shape));
     }
   }
-  for (const proto::ShardFile& shard : reader.manifest()->shards()) {
-    RETURN_IF_ERROR(CheckHeaderHolds(header, shard));
-  }
+  RETURN_IF_ERROR(CheckShardFiles(reader));
   if (header.tensors.size() == reader.tensors().size()) return OkStatus();
   return BadInput("it has {} tensors, not {}", header.tensors.size(), reader.tensors().size());
 }
@@ -104,22 +115,16 @@ Status CheckHeaderAgrees(const Header& header, const Reader& reader) {
 
 Status WriteCombined(Storage& storage, const std::string& path, proto::Manifest manifest,
                      const Reader& source) {
-  manifest.clear_shards();
-  for (const proto::Variable& variable : manifest.variables()) {
-    ASSIGN_OR_RETURN(*manifest.add_shards(), RecordOf(variable, source));
-  }
-  ASSIGN_OR_RETURN(const std::string header, CombinedHeader(manifest));
+  ASSIGN_OR_RETURN(const std::vector<Planned> plan, Plan(manifest, source));
+  ASSIGN_OR_RETURN(const std::string header, CombinedHeader(manifest, plan));
   ASSIGN_OR_RETURN(const auto file, storage.Create(path));
   RETURN_IF_ERROR(file->Append(BytesOf(header)));
-  for (int i = 0; i < manifest.variables_size(); ++i) {
-    const proto::Variable& variable = manifest.variables(i);
-    ASSIGN_OR_RETURN(const proto::ShardFile copied,
-                     CopyChunks(Whole(variable), ChunksOf(source, variable), file.get()));
-    constexpr auto kChecksums = &proto::ShardFile::Tensor::checksums;
-    if (!std::ranges::equal(copied.tensors(), manifest.shards(i).tensors(), {}, kChecksums,
-                            kChecksums)) {
+  const ChunkSource chunks = ChunksOf(source);
+  for (const auto& [tensor, checksums] : plan) {
+    ASSIGN_OR_RETURN(const std::string copied, CopyChunks(tensor, 0, chunks, file.get()));
+    if (copied != checksums) {
       return Error(StatusCode::kDataLoss, "{}: '{}' changed while it was being copied",
-                   source.path(), variable.name());
+                   source.path(), tensor.name);
     }
   }
   return file->Commit();

@@ -13,7 +13,8 @@
 namespace oarlock::checkpoint {
 
 // Copies the manifest's variables from `source`; the manifest's shards are ignored. The checksums
-// precede the values, so a source that has not recorded them is read twice.
+// precede the values, so a tensor is read twice unless the source has recorded them. That goes for
+// a table of several shards too, whose chunks are not those of the whole.
 Status WriteCombined(Storage& storage, const std::string& path, proto::Manifest manifest,
                      const Reader& source);
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "checkpoint/combined.h"
+#include "checkpoint/id_order.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/per_variable.h"
@@ -46,8 +47,8 @@ Status WritePerVariable(Storage& storage, const std::string& folder, proto::Mani
   manifest.clear_shards();
   for (const proto::Variable& variable : manifest.variables()) {
     ASSIGN_OR_RETURN(*manifest.add_shards(),
-                     WriteShardFile(storage, folder, manifest.step(), kGeneration, Whole(variable),
-                                    ChunksOf(source, variable)));
+                     WriteShardFile(storage, folder, manifest.step(), kGeneration, variable,
+                                    WholeOutline(variable, source), ChunksOf(source)));
   }
   return WriteManifest(storage, folder, manifest);
 }
@@ -62,9 +63,11 @@ Status Convert(Storage& storage, const Reader& source, const std::string& target
     for (proto::Variable& variable : *manifest.mutable_variables()) {
       variable.clear_slots();
       variable.clear_slot_age();
+      variable.clear_table();
     }
   }
   RETURN_IF_ERROR(CheckHolds(source, manifest.variables(), wanted));
+  for (const auto& [name, shape] : source.tensors()) RETURN_IF_ERROR(CheckIdOrder(source, name));
 
   const Storage::Entry entry = storage.Find(target);
   if (layout == proto::CheckpointPolicy::COMBINED) {

@@ -1,104 +1,70 @@
 #include "checkpoint/inspect.h"
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 
-#include "base/dtype.h"
+#include "checkpoint/id_order.h"
 #include "checkpoint/integrity.h"
 #include "checkpoint/safetensors.h"
 
 namespace oarlock::checkpoint {
 namespace {
 
-using Kind = TensorDifference::Kind;
+class Problems {
+ public:
+  // Keeps damage, and returns any other error.
+  Status Note(const Status& status) {
+    if (!absl::IsDataLoss(status)) return status;
+    // A missing file fails each of its chunks in the same words.
+    if (!full() && (found.empty() || found.back() != MessageOf(status))) {
+      found.push_back(MessageOf(status));
+    }
+    return OkStatus();
+  }
 
-// Room for a chunk of one tensor, as stored and as float32.
-struct Buffer {
-  std::vector<std::byte> stored = std::vector<std::byte>(kChunkBytes);
-  std::vector<float> values = std::vector<float>(kChunkBytes);
+  bool full() const { return found.size() >= kMostProblems; }
+
+  std::vector<std::string> found;
 };
 
-// Tallies the differences between the first `bytes` of two buffers.
-void Tally(std::optional<DType> type, int64_t bytes, Buffer& first, Buffer& second,
-           TensorDifference& difference) {
-  const int64_t width = type ? SizeOf(*type) : 1;
-  const int64_t count = bytes / width;
-  if (type) {
-    ConvertToFloat(*type, first.stored.data(), count, first.values.data());
-    ConvertToFloat(*type, second.stored.data(), count, second.values.data());
+Status CheckChunks(const Reader& reader, const std::string& name, std::span<float> buffer,
+                   Problems& problems) {
+  const Encoding& encoding = reader.encoding(name);
+  const bool floating = FloatingType(encoding.type).has_value();
+  const int64_t total = floating ? ElementCount(reader.tensors().at(name)) : encoding.bytes;
+  const int64_t stride = floating ? kChunkElements : kChunkBytes;
+  for (int64_t at = 0; at < total && !problems.full(); at += stride) {
+    const size_t count = std::min(stride, total - at);
+    RETURN_IF_ERROR(problems.Note(
+        floating ? reader.Read(name, at, buffer.first(count))
+                 : reader.ReadStored(name, at, std::as_writable_bytes(buffer).first(count))));
   }
-  double largest = difference.largest.value_or(0);
-  for (int64_t i = 0; i < count; ++i) {
-    // Unequal numbers have unequal bits; only the rest need a look at theirs.
-    const double gap = type ? std::abs(double{first.values[i]} - second.values[i]) : 0;
-    if (gap > 0 || std::memcmp(&first.stored[i * width], &second.stored[i * width], width) != 0) {
-      ++difference.differing;
-      largest = std::isnan(gap) ? INFINITY : std::max(largest, gap);
-    }
-  }
-  if (type) difference.largest = largest;
+  return OkStatus();
+}
+
+bool IsEmpty(const proto::ShardFile& shard) {
+  return std::ranges::all_of(shard.tensors(), &std::string::empty,
+                             &proto::ShardFile::Tensor::checksums);
 }
 
 }  // namespace
 
 StatusOr<std::vector<std::string>> FindDamage(const Reader& reader) {
-  std::vector<std::string> problems;
-  Buffer buffer;
+  Problems problems;
+  std::vector<float> buffer(kChunkElements);
   for (const auto& [name, shape] : reader.tensors()) {
-    const Encoding& encoding = reader.encoding(name);
-    const bool floating = FloatingType(encoding.type).has_value();
-    const int64_t total = floating ? ElementCount(shape) : encoding.bytes;
-    const int64_t stride = floating ? kChunkElements : kChunkBytes;
-    for (int64_t at = 0; at < total && problems.size() < kMostProblems; at += stride) {
-      const size_t count = std::min(stride, total - at);
-      Status read = floating ? reader.Read(name, at, {buffer.values.data(), count})
-                             : reader.ReadStored(name, at, {buffer.stored.data(), count});
-      if (read.ok()) continue;
-      if (!absl::IsDataLoss(read)) return read;
-      // A missing file fails each of its chunks in the same words.
-      if (problems.empty() || problems.back() != MessageOf(read)) {
-        problems.push_back(MessageOf(read));
-      }
+    const size_t before = problems.found.size();
+    RETURN_IF_ERROR(CheckChunks(reader, name, buffer, problems));
+    if (problems.found.size() == before && !problems.full()) {
+      RETURN_IF_ERROR(problems.Note(CheckIdOrder(reader, name)));
     }
   }
-  return problems;
-}
-
-std::string FormText(const Reader& reader, const std::string& tensor) {
-  return fmt::format("{} {}", reader.encoding(tensor).type, ShapeText(reader.tensors().at(tensor)));
-}
-
-StatusOr<std::vector<TensorDifference>> CompareTensors(const Reader& first, const Reader& second) {
-  std::vector<TensorDifference> differences;
-  Buffer a;
-  Buffer b;
-  for (const auto& [name, shape] : first.tensors()) {
-    if (!second.tensors().contains(name)) {
-      differences.push_back({name, Kind::kOnlyInFirst});
-      continue;
-    }
-    const auto& [type, bytes] = first.encoding(name);
-    if (FormText(first, name) != FormText(second, name) || bytes != second.encoding(name).bytes) {
-      differences.push_back({name, Kind::kForm});
-      continue;
-    }
-    TensorDifference difference{name, Kind::kValues};
-    for (int64_t at = 0; at < bytes; at += kChunkBytes) {
-      const size_t count = std::min(kChunkBytes, bytes - at);
-      RETURN_IF_ERROR(first.ReadStored(name, at, {a.stored.data(), count}));
-      RETURN_IF_ERROR(second.ReadStored(name, at, {b.stored.data(), count}));
-      if (std::memcmp(a.stored.data(), b.stored.data(), count) != 0) {
-        Tally(NumericType(type), count, a, b, difference);
-      }
-    }
-    if (difference.differing > 0) differences.push_back(std::move(difference));
+  // No read opens the file of an empty shard.
+  const proto::Manifest* manifest = reader.manifest();
+  for (int number = 0; manifest != nullptr && number < manifest->shards_size(); ++number) {
+    if (IsEmpty(manifest->shards(number)))
+      RETURN_IF_ERROR(problems.Note(reader.CheckShard(number)));
   }
-  for (const auto& [name, shape] : second.tensors()) {
-    if (!first.tensors().contains(name)) differences.push_back({name, Kind::kOnlyInSecond});
-  }
-  std::ranges::sort(differences, {}, &TensorDifference::name);
-  return differences;
+  return std::move(problems.found);
 }
 
 }  // namespace oarlock::checkpoint

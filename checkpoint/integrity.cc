@@ -39,4 +39,9 @@ Status AsDamage(const Status& status) {
   return {StatusCode::kDataLoss, status.message()};
 }
 
+Status SaveFailure(const Status& status, int64_t step) {
+  return Error(absl::IsInvalidArgument(status) ? StatusCode::kFailedPrecondition : status.code(),
+               "cannot save step {}: {}", step, MessageOf(status));
+}
+
 }  // namespace oarlock::checkpoint

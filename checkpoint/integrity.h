@@ -29,4 +29,7 @@ std::optional<int64_t> FirstNonFinite(std::span<const float> values);
 // storage itself stays what it is, since falling back to an older checkpoint would not mend it.
 Status AsDamage(const Status& status);
 
+// A save that fails is a failure of the job, never the user's bad input.
+Status SaveFailure(const Status& status, int64_t step);
+
 }  // namespace oarlock::checkpoint

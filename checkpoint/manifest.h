@@ -1,15 +1,13 @@
-// The manifest: its text, and what it must say to describe a whole checkpoint.
+// The manifest and its text.
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <string_view>
-#include <vector>
 
-#include "base/shape.h"
 #include "base/status.h"
 #include "base/storage.h"
+#include "checkpoint/saved_tensor.h"
 #include "proto/checkpoint.pb.h"
 
 namespace oarlock::checkpoint {
@@ -18,9 +16,9 @@ namespace oarlock::checkpoint {
 inline constexpr int kFormatVersion = 1;
 
 inline constexpr int64_t kMostManifestBytes = int64_t{256} << 20;
-inline constexpr int kMostSlots = 64;
 
-// With this format's version, and without the variables that are not saved.
+// With this format's version, and without the variables that are not saved or any list of initial
+// values.
 proto::Manifest Stamped(proto::Manifest manifest);
 
 // Bad input if the version is newer than this program's.
@@ -36,30 +34,5 @@ StatusOr<std::string> EncodeManifest(const proto::Manifest& manifest);
 StatusOr<proto::Manifest> DecodeManifest(std::string_view text);
 // The opening of manifest.json, with a first member that vouches for all the text after it.
 std::string ManifestSeal(std::string_view rest);
-
-// The names of a variable's tensors: its own, then each slot's. Bad input if one cannot be stored.
-StatusOr<std::vector<std::string>> TensorNames(const proto::Variable& variable);
-
-// The shape of every tensor of the saved ones of these variables.
-StatusOr<std::map<std::string, Shape>> SavedTensors(
-    const google::protobuf::RepeatedPtrField<proto::Variable>& variables);
-
-// Bytes [begin, end) of a tensor, which one of the manifest's shards holds.
-struct Extent {
-  int64_t begin;
-  int64_t end;
-  int shard;
-  // Points into the manifest.
-  std::string_view checksums;
-};
-
-struct TensorIndex {
-  std::map<std::string, Shape> shapes;
-  // For each tensor, in order, with no gap or overlap.
-  std::map<std::string, std::vector<Extent>> extents;
-};
-
-// Fails unless the shards cover every tensor exactly, with a checksum for every chunk.
-StatusOr<TensorIndex> IndexTensors(const proto::Manifest& manifest);
 
 }  // namespace oarlock::checkpoint

@@ -14,19 +14,17 @@ namespace oarlock::checkpoint {
 namespace {
 
 // It names the step and the range, so that its checksum tells this file from any other shard.
-StatusOr<std::string> ShardHeader(int64_t step, const Range& range) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, TensorNames(range.variable));
-  const Shape whole = ShapeOf(range.variable);
-  const int64_t count = range.end - range.begin;
+std::string ShardHeader(int64_t step, const proto::Variable& variable,
+                        const proto::ShardFile& outline, const std::vector<SavedTensor>& tensors) {
   std::vector<TensorEntry> entries;
-  entries.reserve(names.size());
-  for (const std::string& name : names) {
-    entries.push_back({name, kFloat32Type, count == ElementCount(whole) ? whole : Shape{count}});
+  entries.reserve(tensors.size());
+  for (const SavedTensor& tensor : tensors) {
+    entries.push_back({tensor.name, tensor.type(), tensor.shape});
   }
-  return EncodeHeader(entries, {{"variable", range.variable.name()},
-                                {"shape", ShapeText(whole)},
-                                {"begin", std::to_string(range.begin)},
-                                {"end", std::to_string(range.end)},
+  return EncodeHeader(entries, {{"variable", variable.name()},
+                                {"shape", ShapeText(ShapeOf(variable))},
+                                {"begin", std::to_string(outline.begin())},
+                                {"end", std::to_string(outline.end())},
                                 {"step", std::to_string(step)}});
 }
 
@@ -39,7 +37,6 @@ StatusOr<Header> ReadRecordedHeader(const ReadableFile& file, const proto::Shard
     return BadInput("its header does not match its checksum, and says '{:.200}' at step {:.20}",
                     header.metadata["variable"], header.metadata["step"]);
   }
-  RETURN_IF_ERROR(CheckHeaderHolds(header, shard));
   return header;
 }
 
@@ -99,18 +96,25 @@ Status CheckFileNames(const proto::Manifest& manifest) {
 }  // namespace
 
 StatusOr<proto::ShardFile> WriteShardFile(Storage& storage, const std::string& folder, int64_t step,
-                                          int64_t generation, const Range& range,
-                                          const ChunkSource& source) {
-  ASSIGN_OR_RETURN(const std::string header, ShardHeader(step, range));
-  const std::string name = ShardFileName(range.variable.name(), range.begin, range.end, generation);
-  ASSIGN_OR_RETURN(const auto file, storage.Create(JoinPath(folder, name)));
-  RETURN_IF_ERROR(file->Append(BytesOf(header)));
-  ASSIGN_OR_RETURN(proto::ShardFile record, CopyChunks(range, source, file.get()));
-  RETURN_IF_ERROR(file->Commit());
-  record.set_file(name);
+                                          int64_t generation, const proto::Variable& variable,
+                                          proto::ShardFile outline, const ChunkSource& source) {
+  ASSIGN_OR_RETURN(const std::vector<SavedTensor> tensors, TensorsIn(variable, outline));
+  const std::string header = ShardHeader(step, variable, outline, tensors);
+  proto::ShardFile record = std::move(outline);
+  record.set_file(ShardFileName(variable.name(), record.begin(), record.end(), generation));
   record.set_header_checksum(Crc32c(BytesOf(header)));
-  record.set_file_bytes(header.size() +
-                        record.tensors_size() * (range.end - range.begin) * sizeof(float));
+  record.set_file_bytes(std::ssize(header));
+  ASSIGN_OR_RETURN(const auto file, storage.Create(JoinPath(folder, record.file())));
+  RETURN_IF_ERROR(file->Append(BytesOf(header)));
+  for (const SavedTensor& tensor : tensors) {
+    proto::ShardFile::Tensor& copied = *record.add_tensors();
+    copied.set_name(tensor.name);
+    ASSIGN_OR_RETURN(
+        *copied.mutable_checksums(),
+        CopyChunks(tensor, IsTable(variable) ? 0 : record.begin(), source, file.get()));
+    record.set_file_bytes(record.file_bytes() + tensor.bytes());
+  }
+  RETURN_IF_ERROR(file->Commit());
   return record;
 }
 
@@ -119,15 +123,8 @@ Status WriteManifest(Storage& storage, const std::string& folder, const proto::M
   ASSIGN_OR_RETURN(const std::string text, EncodeManifest(manifest));
   ASSIGN_OR_RETURN(proto::Manifest decoded, DecodeManifest(text));
   ASSIGN_OR_RETURN(const auto shards, OpenShards(storage, folder, std::move(decoded)));
-  RETURN_IF_ERROR(CheckShardFiles(storage, *shards));
+  RETURN_IF_ERROR(CheckShardFiles(*shards));
   return storage.WriteAll(ManifestPath(folder), text);
-}
-
-Status CheckShardFiles(Storage& storage, const Reader& shards) {
-  for (const proto::ShardFile& shard : shards.manifest()->shards()) {
-    RETURN_IF_ERROR(OpenShard(storage, shards.path(), shard).status());
-  }
-  return OkStatus();
 }
 
 StatusOr<std::unique_ptr<Reader>> OpenShards(Storage& storage, const std::string& folder,

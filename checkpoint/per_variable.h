@@ -13,16 +13,13 @@
 
 namespace oarlock::checkpoint {
 
+// Returns the outline made into the shard's whole record.
 StatusOr<proto::ShardFile> WriteShardFile(Storage& storage, const std::string& folder, int64_t step,
-                                          int64_t generation, const Range& range,
-                                          const ChunkSource& source);
+                                          int64_t generation, const proto::Variable& variable,
+                                          proto::ShardFile outline, const ChunkSource& source);
 
 // Makes the folder a checkpoint, if the shards cover every variable and pass CheckShardFiles.
 Status WriteManifest(Storage& storage, const std::string& folder, const proto::Manifest& manifest);
-
-// kDataLoss unless each file is there, with the size and the header that were recorded for it.
-// `shards` is from one of the functions below.
-Status CheckShardFiles(Storage& storage, const Reader& shards);
 
 // Reads shards that need not have been published. A manifest that is not whole is bad input.
 StatusOr<std::unique_ptr<Reader>> OpenShards(Storage& storage, const std::string& folder,

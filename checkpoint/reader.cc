@@ -7,13 +7,14 @@
 #include "checkpoint/combined.h"
 #include "checkpoint/integrity.h"
 #include "checkpoint/layout.h"
-#include "checkpoint/manifest.h"
 #include "checkpoint/per_variable.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/writer.h"
 
 namespace oarlock::checkpoint {
 namespace {
+
+using Role = SavedTensor::Role;
 
 // A safetensors file from anywhere, which has no checksums.
 class FileReader final : public Reader {
@@ -65,18 +66,58 @@ StatusOr<std::unique_ptr<Reader>> OpenFile(Storage& storage, const std::string& 
   return std::make_unique<FileReader>(path, std::move(file), *header);
 }
 
+Status CheckHas(const Reader& reader, const std::string& tensor) {
+  if (reader.tensors().contains(tensor)) return OkStatus();
+  std::vector<std::string> names;
+  names.reserve(reader.tensors().size());
+  for (const auto& [name, shape] : reader.tensors()) names.push_back(name);
+  return BadInput("{}: has no tensor '{}'{}", reader.path(), tensor, Suggestion(tensor, names));
+}
+
 // The type of a tensor that can be read as float32.
 StatusOr<DType> ReadableType(const Reader& reader, const std::string& tensor) {
-  if (!reader.tensors().contains(tensor)) {
-    std::vector<std::string> names;
-    names.reserve(reader.tensors().size());
-    for (const auto& [name, shape] : reader.tensors()) names.push_back(name);
-    return BadInput("{}: has no tensor '{}'{}", reader.path(), tensor, Suggestion(tensor, names));
-  }
+  RETURN_IF_ERROR(CheckHas(reader, tensor));
   const std::string& type = reader.encoding(tensor).type;
   if (const auto floating = FloatingType(type)) return *floating;
   return BadInput("{}: '{}' has the type {}; only F32, F16, BF16 and F64 can be loaded",
                   reader.path(), tensor, type);
+}
+
+Status CheckType(const Reader& reader, const SavedTensor& tensor) {
+  if (!tensor.integer()) return ReadableType(reader, tensor.name).status();
+  RETURN_IF_ERROR(CheckHas(reader, tensor.name));
+  const std::string& type = reader.encoding(tensor.name).type;
+  if (HoldsIds(type)) return OkStatus();
+  return BadInput("{}: '{}' has the type {}; it must be I64 or U64", reader.path(), tensor.name,
+                  type);
+}
+
+// Gives one of a table's tensors as many rows as the reader has ids for.
+Status FitRows(const Reader& reader, const proto::Variable& table, SavedTensor& tensor) {
+  const std::string ids = IdsName(table.name(), tensor);
+  const Shape& stored = reader.tensors().at(tensor.name);
+  if (tensor.name == ids && stored.size() != 1) {
+    return BadInput("{}: '{}' has the shape {}; it must be a list of ids", reader.path(), ids,
+                    ShapeText(stored));
+  }
+  if (tensor.role == Role::kValues && stored.size() == 2 && stored[1] != table.shape(0)) {
+    return BadInput("{}: the table '{}' has dim {} there, but {} in the model", reader.path(),
+                    table.name(), stored[1], table.shape(0));
+  }
+  tensor.shape[0] = reader.tensors().at(ids)[0];
+  if (stored == tensor.shape) return OkStatus();
+  return BadInput("{}: '{}' has the shape {}, but the model needs {} for the ids of '{}'",
+                  reader.path(), tensor.name, ShapeText(stored), ShapeText(tensor.shape), ids);
+}
+
+bool IsTaken(const Reader& reader, const proto::Variable& variable, const SavedTensor& tensor,
+             Wanted wanted) {
+  if (tensor.role == Role::kValues || tensor.role == Role::kIds) return true;
+  if (wanted == Wanted::kValues) return false;
+  // The table that was saved may have had another policy.
+  return tensor.role == Role::kSlot ||
+         reader.tensors().contains(tensor.sighted() ? IdsName(variable.name(), tensor)
+                                                    : tensor.name);
 }
 
 }  // namespace
@@ -122,20 +163,28 @@ StatusOr<std::unique_ptr<Reader>> Open(Storage& storage, const std::string& path
   return BadInput("{}: is not a checkpoint, for it has no manifest.json, and holds none", path);
 }
 
+StatusOr<std::vector<SavedTensor>> FindTensors(const Reader& reader,
+                                               const proto::Variable& variable, Wanted wanted) {
+  ASSIGN_OR_RETURN(std::vector<SavedTensor> tensors, TensorsOf(variable));
+  std::erase_if(tensors,
+                [&](const SavedTensor& each) { return !IsTaken(reader, variable, each, wanted); });
+  for (SavedTensor& tensor : tensors) {
+    RETURN_IF_ERROR(CheckType(reader, tensor));
+    if (IsTable(variable)) {
+      RETURN_IF_ERROR(FitRows(reader, variable, tensor));
+    } else if (const Shape& stored = reader.tensors().at(tensor.name); stored != tensor.shape) {
+      return BadInput("{}: '{}' has the shape {} there, but {} in the model", reader.path(),
+                      tensor.name, ShapeText(stored), ShapeText(tensor.shape));
+    }
+  }
+  return tensors;
+}
+
 Status CheckHolds(const Reader& reader,
                   const google::protobuf::RepeatedPtrField<proto::Variable>& variables,
                   Wanted wanted) {
   for (const proto::Variable& variable : variables) {
-    if (!IsSaved(variable)) continue;
-    ASSIGN_OR_RETURN(std::vector<std::string> names, TensorNames(variable));
-    if (wanted == Wanted::kValues) names.resize(1);
-    for (const std::string& name : names) {
-      RETURN_IF_ERROR(ReadableType(reader, name).status());
-      if (const Shape& stored = reader.tensors().at(name); stored != ShapeOf(variable)) {
-        return BadInput("{}: '{}' has the shape {} there, but {} in the model", reader.path(), name,
-                        ShapeText(stored), ShapeText(ShapeOf(variable)));
-      }
-    }
+    if (IsSaved(variable)) RETURN_IF_ERROR(FindTensors(reader, variable, wanted).status());
   }
   return OkStatus();
 }

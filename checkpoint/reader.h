@@ -13,6 +13,7 @@
 #include "base/shape.h"
 #include "base/status.h"
 #include "base/storage.h"
+#include "checkpoint/saved_tensor.h"
 #include "proto/checkpoint.pb.h"
 
 namespace oarlock::checkpoint {
@@ -59,11 +60,19 @@ class Reader {
   virtual Status ReadStored(const std::string& tensor, int64_t offset,
                             std::span<std::byte> bytes) const = 0;
 
-  // The checksum of each chunk of one of tensors() as float32, if they are known without reading
-  // it.
+  // The checksum of each chunk of one of tensors() as Oarlock saves it, if they are known without
+  // reading it.
   virtual std::optional<std::string> RecordedChecksums(const std::string& /*tensor*/) const {
     return std::nullopt;
   }
+
+  // How many of a table's ids each bucket has. Empty for any other of tensors(), and in a plain
+  // file, whose ids may be in any order.
+  virtual std::span<const int64_t> BucketSizes(const std::string& /*tensor*/) const { return {}; }
+
+  // kDataLoss unless the file of the manifest's shard of this number is there, with the size and
+  // the header that were recorded for it.
+  virtual Status CheckShard(int /*number*/) const { return OkStatus(); }
 };
 
 // `path` is a checkpoint in either layout, an output folder (which means its newest) or a
@@ -71,10 +80,16 @@ class Reader {
 // manifest is kDataLoss. Shard files are not opened, and so not missed, until they are read.
 StatusOr<std::unique_ptr<Reader>> Open(Storage& storage, const std::string& path);
 
+// A table's ids go with its values, and its steps and sightings with its slots.
 enum class Wanted { kValues, kValuesAndSlots };
 
-// Bad input unless the reader has every saved one of these variables, by name and shape. The
+// The tensors that the reader has to give to this variable, with their shapes there. Bad input
+// unless it has them all, by name and shape, though it may lack a table's steps and sightings. The
 // message names the variable and both shapes, or the nearest name.
+StatusOr<std::vector<SavedTensor>> FindTensors(const Reader& reader,
+                                               const proto::Variable& variable, Wanted wanted);
+
+// The same check, for every saved one of these variables.
 Status CheckHolds(const Reader& reader,
                   const google::protobuf::RepeatedPtrField<proto::Variable>& variables,
                   Wanted wanted);

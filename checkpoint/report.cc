@@ -2,20 +2,25 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <vector>
 
+#include "checkpoint/compare.h"
 #include "checkpoint/convert.h"
 #include "checkpoint/inspect.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/safetensors.h"
+#include "checkpoint/table.h"
+#include "checkpoint/writer.h"
 
 namespace oarlock::checkpoint {
 namespace {
 
 using Json = nlohmann::ordered_json;
+using Role = SavedTensor::Role;
 using Row = std::vector<std::string>;
 
 // Aligned columns, in which a name cannot break a line or command a terminal.
@@ -59,21 +64,52 @@ Json Summary(const Reader& reader) {
           {"bytes", TotalBytes(reader)}};
 }
 
+std::string KindOf(const proto::Variable& variable, const SavedTensor& tensor) {
+  if (tensor.sighted()) return "sightings";
+  if (tensor.role == Role::kSlot) return "slot";
+  if (tensor.role == Role::kIds) return "ids";
+  if (tensor.role == Role::kSteps) return "steps";
+  return absl::AsciiStrToLower(proto::Variable::Kind_Name(variable.kind()));
+}
+
 // What a manifest says of each of its tensors, beyond the name, type and shape.
-std::map<std::string, Json> Traits(const proto::Manifest& manifest) {
+StatusOr<std::map<std::string, Json>> Traits(const proto::Manifest& manifest) {
   std::map<std::string, Json> traits;
   for (const proto::Variable& variable : manifest.variables()) {
-    Json own = {{"kind", absl::AsciiStrToLower(proto::Variable::Kind_Name(variable.kind()))}};
-    if (variable.inputs_first()) own["inputs_first"] = true;
-    if (variable.orientation_unknown()) own["orientation_unknown"] = true;
-    traits[variable.name()] = own;
-    own["kind"] = "slot";
-    if (variable.slot_age() != 0) own["slot_age"] = variable.slot_age();
-    for (const proto::Slot& slot : variable.slots()) {
-      traits[SlotTensorName(variable.name(), slot.name())] = own;
+    if (!IsSaved(variable)) continue;
+    ASSIGN_OR_RETURN(const std::vector<SavedTensor> tensors, TensorsOf(variable));
+    for (const SavedTensor& tensor : tensors) {
+      Json& own = traits[tensor.name] = {{"kind", KindOf(variable, tensor)}};
+      if (variable.inputs_first()) own["inputs_first"] = true;
+      if (variable.orientation_unknown()) own["orientation_unknown"] = true;
+      if (tensor.role == Role::kSlot && variable.slot_age() != 0) {
+        own["slot_age"] = variable.slot_age();
+      }
     }
   }
   return traits;
+}
+
+// Adds an entry for each of a checkpoint's tables, and returns their text, if there are any.
+std::string DescribeTables(const Reader& reader, Json& entries) {
+  std::vector<Row> rows = {{"TABLE", "ROWS", "DIM", "NOT_ADMITTED", "SLOTS"}};
+  for (const proto::Variable& table : reader.manifest()->variables()) {
+    if (!IsTable(table)) continue;
+    const auto count = [&](Role ids) {
+      return reader.tensors().at(TableTensorName(table.name(), ids))[0];
+    };
+    const int64_t sighted = Admits(table) ? count(Role::kSightedIds) : 0;
+    std::vector<std::string> slots;
+    for (const proto::Slot& slot : table.slots()) slots.push_back(slot.name());
+    entries.push_back({{"name", table.name()},
+                       {"rows", count(Role::kIds)},
+                       {"dim", table.shape(0)},
+                       {"not_admitted", sighted},
+                       {"slots", slots}});
+    rows.push_back({table.name(), std::to_string(count(Role::kIds)), std::to_string(table.shape(0)),
+                    std::to_string(sighted), slots.empty() ? "-" : absl::StrJoin(slots, ", ")});
+  }
+  return entries.empty() ? "" : Table(std::move(rows)) + "\n";
 }
 
 Report DamageReport(const std::string& path, const std::vector<std::string>& problems) {
@@ -90,7 +126,8 @@ Report DamageReport(const std::string& path, const std::vector<std::string>& pro
 std::pair<std::string, Json> Describe(const TensorDifference& difference, const Reader& first,
                                       const Reader& second) {
   using Kind = TensorDifference::Kind;
-  const auto& [name, kind, differing, largest] = difference;
+  const auto& [name, kind, compared, differing, largest, only_in_first, only_in_second, in_both] =
+      difference;
   Json entry = {{"name", name}};
   if (kind == Kind::kOnlyInFirst || kind == Kind::kOnlyInSecond) {
     const char* side = kind == Kind::kOnlyInFirst ? "first" : "second";
@@ -102,11 +139,24 @@ std::pair<std::string, Json> Describe(const TensorDifference& difference, const 
     entry["second"] = FormText(second, name);
     return {fmt::format("{} against {}", FormText(first, name), FormText(second, name)), entry};
   }
+  if (kind == Kind::kUnorderedIds) {
+    entry["unordered"] = true;
+    return {"differ, and are not in a checkpoint's order, so the rows were not compared", entry};
+  }
+  if (kind == Kind::kIds) {
+    entry.update(Json{{"only_in_first", only_in_first},
+                      {"only_in_second", only_in_second},
+                      {"in_both", in_both}});
+    return {fmt::format("{} only in the first, {} only in the second, {} in both", only_in_first,
+                        only_in_second, in_both),
+            entry};
+  }
+  entry["compared"] = compared;
   entry["differing"] = differing;
   entry["largest_difference"] = largest ? Json(*largest) : Json();
   if (!largest) return {fmt::format("{} bytes differ", differing), entry};
-  return {fmt::format("largest difference {:.6g}; {} of {} elements differ", *largest, differing,
-                      ElementCount(first.tensors().at(name))),
+  return {fmt::format("largest difference {:.6g}; {} of {} elements differ{}", *largest, differing,
+                      compared, kind == Kind::kCommonRows ? " in the common rows" : ""),
           entry};
 }
 
@@ -145,13 +195,15 @@ StatusOr<Report> ShowReport(Storage& storage, const std::string& path) {
     json["layout"] = combined ? "combined" : "per-variable";
     if (!combined) json["shards"] = manifest->shards_size();
     json["job"] = manifest->job().location();
-    traits = Traits(*manifest);
+    ASSIGN_OR_RETURN(traits, Traits(*manifest));
   }
   std::vector<Row> facts;
   for (const auto& [key, value] : json.items()) {
     if (value.is_null()) continue;
     facts.push_back({key, value.is_string() ? value.get<std::string>() : value.dump()});
   }
+  const std::string tables =
+      reader->manifest() == nullptr ? "" : DescribeTables(*reader, json["tables"] = Json::array());
   std::vector<Row> rows = {{"TENSOR", "KIND", "TYPE", "SHAPE"}};
   Json& tensors = json["tensors"] = Json::array();
   for (const auto& [name, shape] : reader->tensors()) {
@@ -165,7 +217,7 @@ StatusOr<Report> ShowReport(Storage& storage, const std::string& path) {
     if (entry.contains("slot_age")) row.push_back("slot_age " + entry["slot_age"].dump());
     tensors.push_back(std::move(entry));
   }
-  return MakeReport(Table(std::move(facts)) + "\n" + Table(std::move(rows)), json);
+  return MakeReport(Table(std::move(facts)) + "\n" + tables + Table(std::move(rows)), json);
 }
 
 StatusOr<Report> VerifyReport(Storage& storage, const std::string& path) {
@@ -225,10 +277,10 @@ StatusOr<Report> ConvertReport(Storage& storage, const std::string& path, const 
   for (const auto& [name, shape] : source->tensors()) {
     if (written->tensors().contains(name)) continue;
     left_out.push_back(name);
-    // Slots go only on request, and need no notice.
-    if (const std::string& type = source->encoding(name).type; !FloatingType(type)) {
-      rows.push_back({name, fmt::format("left out: {} is not a floating type", type)});
-    }
+    // A checkpoint loses tensors only on request, and they need no notice.
+    if (source->manifest() != nullptr) continue;
+    rows.push_back(
+        {name, fmt::format("left out: {} is not a floating type", source->encoding(name).type)});
   }
   return MakeReport(
       Table(std::move(rows)) + fmt::format("{}: {} tensors, {} bytes\n", target,

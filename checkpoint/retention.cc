@@ -2,9 +2,9 @@
 #include <ranges>
 #include <set>
 
+#include "checkpoint/checked_reader.h"
 #include "checkpoint/inspect.h"
 #include "checkpoint/layout.h"
-#include "checkpoint/per_variable.h"
 #include "checkpoint/writer.h"
 
 namespace oarlock::checkpoint {
@@ -30,7 +30,7 @@ Status TidyAndCheck(Storage& storage, const std::string& path, bool every_byte) 
   ASSIGN_OR_RETURN(const auto reader, Open(storage, path));
   if (!IsCombinedPath(path)) {
     RETURN_IF_ERROR(RemoveStrays(storage, path, reader->manifest()));
-    RETURN_IF_ERROR(CheckShardFiles(storage, *reader));
+    RETURN_IF_ERROR(CheckShardFiles(*reader));
   }
   if (!every_byte) return OkStatus();
   ASSIGN_OR_RETURN(const std::vector<std::string> problems, FindDamage(*reader));

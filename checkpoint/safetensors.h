@@ -25,6 +25,10 @@ inline constexpr size_t kMostDimensions = 32;
 inline constexpr int64_t kMostElements = int64_t{1} << 48;
 
 inline constexpr char kFloat32Type[] = "F32";
+inline constexpr char kInt64Type[] = "I64";
+
+// Ids are 64 bits, whether or not they are called signed.
+inline bool HoldsIds(std::string_view type) { return type == kInt64Type || type == "U64"; }
 
 // None for types that Oarlock has no arithmetic for, such as "BOOL" and "F8_E4M3".
 std::optional<DType> NumericType(std::string_view type);

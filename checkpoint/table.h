@@ -36,7 +36,8 @@ inline bool Evicts(const proto::Variable& table) {
 inline bool Admits(const proto::Variable& table) { return table.table().admit_after() > 1; }
 
 // As WriteShard, for all the rows of some buckets, in order; there may be none. A checkpoint needs
-// each bucket of each table in exactly one shard.
+// each bucket of each table in exactly one shard. With no buckets, no file is written, and Publish
+// drops the record.
 StatusOr<proto::ShardFile> WriteTableShard(Storage& storage, const std::string& output_folder,
                                            int64_t step, int64_t generation,
                                            const proto::Variable& table, BucketRange buckets,
@@ -44,7 +45,10 @@ StatusOr<proto::ShardFile> WriteTableShard(Storage& storage, const std::string& 
 
 // Calls `use` with the verified rows of these buckets of the table that `origin` names, a few MiB
 // at a time, reading little else. Slots, steps and sightings come only if the origin has slots, and
-// as far as `table` keeps them. Safe to call from several threads.
+// as far as `table` keeps them; steps and sightings stay empty if the source has none, and count in
+// the source's steps. All the rows come first, and then the sightings. A checkpoint's are in order,
+// or it is damaged. A plain file is read whole, and its ids come as they are, repeats included.
+// Safe to call from several threads.
 Status ReadTable(const Reader& source, const proto::Origin& origin, const proto::Variable& table,
                  BucketRange buckets, const std::function<Status(const TableRows&)>& use);
 

@@ -56,7 +56,8 @@ class Matcher {
     }
   }
 
-  StatusOr<proto::Origin> Find(const proto::Variable& variable) const {
+  // Adds the tensors that it takes to `used`.
+  StatusOr<proto::Origin> Find(const proto::Variable& variable, std::set<std::string>& used) const {
     const std::string& name = variable.name();
     proto::Origin origin;
     if ((!rules_.only().empty() && !AnyMatches(rules_.only(), name)) ||
@@ -65,26 +66,28 @@ class Matcher {
     }
     const std::string tensor = SourceName(name);
     const bool may_lack = AnyMatches(rules_.allow_missing(), name);
-    if (may_lack && !source_.tensors().contains(tensor)) return origin;
+    if (may_lack && !HasValues(tensor)) return origin;
 
     // What the source must hold, as a variable of its own.
-    google::protobuf::RepeatedPtrField<proto::Variable> wanted;
-    proto::Variable& stored = *wanted.Add() = variable;
+    proto::Variable stored = variable;
     stored.set_name(tensor);
     ASSIGN_OR_RETURN(const bool transposed, IsTransposed(variable, tensor));
     if (transposed) stored.mutable_shape()->SwapElements(0, 1);
-    const bool slots = rules_.optimizer_state() && !variable.slots().empty() &&
+    // A table with no slots may still have steps and sightings.
+    const bool has_slots = !variable.slots().empty();
+    const bool slots = rules_.optimizer_state() && (has_slots || IsTable(variable)) &&
                        !(may_lack && !HasEverySlot(stored));
-    const Status status =
-        CheckHolds(source_, wanted, slots ? Wanted::kValuesAndSlots : Wanted::kValues);
-    if (tensor == name && !transposed) RETURN_IF_ERROR(status);
-    RETURN_IF_ERROR(
-        WithContext(status, fmt::format("for '{}'{}", name, transposed ? ", transposed" : "")));
+    const auto found =
+        FindTensors(source_, stored, slots ? Wanted::kValuesAndSlots : Wanted::kValues);
+    if (tensor == name && !transposed) RETURN_IF_ERROR(found.status());
+    RETURN_IF_ERROR(WithContext(found.status(),
+                                fmt::format("for '{}'{}", name, transposed ? ", transposed" : "")));
+    for (const SavedTensor& each : *found) used.insert(each.name);
 
     origin.set_tensor(tensor);
     origin.set_transposed(transposed);
     origin.set_slots(slots);
-    if (slots && source_.manifest() != nullptr) {
+    if (slots && has_slots && source_.manifest() != nullptr) {
       origin.set_slot_age(source_.manifest()->step() + Stored(tensor).slot_age());
     }
     return origin;
@@ -101,6 +104,12 @@ class Matcher {
       if (auto renamed = Renamed(rule, name)) return *std::move(renamed);
     }
     return name;
+  }
+
+  // As a dense variable or as a table: one in place of the other is an error, not an absence.
+  bool HasValues(const std::string& name) const {
+    return source_.tensors().contains(name) ||
+           source_.tensors().contains(TableTensorName(name, SavedTensor::Role::kValues));
   }
 
   bool HasEverySlot(const proto::Variable& stored) const {
@@ -180,16 +189,12 @@ Match MatchVariables(const Reader& source, const proto::InitFrom& rules,
   const Matcher matcher(source, rules);
   std::set<std::string> used;
   for (const proto::Variable& variable : variables) {
-    const StatusOr<proto::Origin> found = matcher.Find(variable);
+    const StatusOr<proto::Origin> found = matcher.Find(variable, used);
     if (!found.ok()) {
       match.lacking.push_back(variable.name());
       match.problems.push_back(MessageOf(found.status()));
     }
-    const proto::Origin& origin = match.origins.emplace_back(found.value_or(proto::Origin()));
-    used.insert(origin.tensor());
-    for (int slot = 0; origin.slots() && slot < variable.slots_size(); ++slot) {
-      used.insert(SlotTensorName(origin.tensor(), variable.slots(slot).name()));
-    }
+    match.origins.push_back(found.value_or(proto::Origin()));
   }
   for (const auto& [tensor, shape] : source.tensors()) {
     if (!used.contains(tensor)) match.unused.push_back(tensor);

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "checkpoint/combined.h"
+#include "checkpoint/integrity.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/per_variable.h"
@@ -32,12 +33,6 @@ StatusOr<std::string> PublishCombined(Storage& storage, const std::string& outpu
   return path;
 }
 
-// A save that fails is a failure of the job, never the user's bad input.
-Status SaveFailure(const Status& status, int64_t step) {
-  return Error(absl::IsInvalidArgument(status) ? StatusCode::kFailedPrecondition : status.code(),
-               "cannot save step {}: {}", step, MessageOf(status));
-}
-
 }  // namespace
 
 Status CheckSavable(const google::protobuf::RepeatedPtrField<proto::Variable>& variables) {
@@ -46,12 +41,16 @@ Status CheckSavable(const google::protobuf::RepeatedPtrField<proto::Variable>& v
 
 StatusOr<proto::ShardFile> WriteShard(Storage& storage, const std::string& output_folder,
                                       int64_t step, int64_t generation, const ShardView& shard) {
-  OARLOCK_CHECK(step >= 0 && IsSaved(*shard.variable));
-  OARLOCK_CHECK(shard.tensors.size() == 1 + shard.variable->slots_size());
+  const proto::Variable& variable = *shard.variable;
+  OARLOCK_CHECK(step >= 0 && IsSaved(variable) && !IsTable(variable));
+  OARLOCK_CHECK(shard.tensors.size() == 1 + variable.slots_size());
+  OARLOCK_CHECK(shard.end <= ElementCount(ShapeOf(variable)));
   StatusOr<proto::ShardFile> written = WriteShardFile(
-      storage, ShardFolder(output_folder, step), step, generation,
-      {*shard.variable, shard.begin, shard.end}, [&](size_t tensor, int64_t begin, size_t count) {
-        return Chunk(shard.tensors[tensor] + (begin - shard.begin), count);
+      storage, ShardFolder(output_folder, step), step, generation, variable,
+      Outline(variable, shard.begin, shard.end),
+      [&](const SavedTensor& tensor, int64_t offset, size_t count) {
+        const int which = tensor.role == SavedTensor::Role::kSlot ? 1 + tensor.slot : 0;
+        return Bytes(reinterpret_cast<const std::byte*>(shard.tensors[which]) + offset, count);
       });
   if (!written.ok()) return SaveFailure(written.status(), step);
   return written;
@@ -61,8 +60,13 @@ StatusOr<std::string> Publish(Storage& storage, const std::string& output_folder
                               proto::Manifest manifest) {
   OARLOCK_CHECK(manifest.step() >= 0);
   manifest = Stamped(std::move(manifest));
+  auto& shards = *manifest.mutable_shards();
+  const auto holds_no_bucket = [](const proto::ShardFile& shard) {
+    return shard.file().empty() && shard.begin() == shard.end();
+  };
+  shards.erase(std::remove_if(shards.begin(), shards.end(), holds_no_bucket), shards.end());
   // So that the manifest does not depend on which pserver answered first.
-  std::sort(manifest.mutable_shards()->pointer_begin(), manifest.mutable_shards()->pointer_end(),
+  std::sort(shards.pointer_begin(), shards.pointer_end(),
             [](const proto::ShardFile* a, const proto::ShardFile* b) {
               return std::forward_as_tuple(a->variable(), a->begin()) <
                      std::forward_as_tuple(b->variable(), b->begin());

@@ -21,7 +21,7 @@ bool IsSaved(const proto::Variable& variable);
 // name of another's slot. For a job to ask at its start, not at its first save.
 Status CheckSavable(const google::protobuf::RepeatedPtrField<proto::Variable>& variables);
 
-// Elements [begin, end) of a variable. `begin` is a whole number of chunks.
+// Elements [begin, end) of a variable that is not a table. `begin` is a whole number of chunks.
 struct ShardView {
   const proto::Variable* variable;
   int64_t begin;

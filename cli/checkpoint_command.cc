@@ -69,7 +69,7 @@ Command ConvertCommand() {
                                true,
                                {"per-variable", "combined"}});
   command.arguments.push_back({"--weights-only", &options->weights_only,
-                               "Leave out the optimizer's slots, as for serving"});
+                               "Leave out slots and tables' ages and sightings, as for serving"});
   return command;
 }
 
@@ -85,7 +85,7 @@ Command CheckpointCommand() {
                         [](Storage& storage, const Paths& paths) {
                           return checkpoint::ListReport(storage, paths[0]);
                         }),
-          ReportCommand("show", "Show a checkpoint's step and tensors", {{"PATH"}},
+          ReportCommand("show", "Show a checkpoint's step, tables and tensors", {{"PATH"}},
                         [](Storage& storage, const Paths& paths) {
                           return checkpoint::ShowReport(storage, paths[0]);
                         }),

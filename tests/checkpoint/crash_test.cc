@@ -13,12 +13,12 @@ using testing::IsBadInput;
 using testing::kCombined;
 using testing::Layout;
 using testing::Restore;
-using testing::SmallState;
+using testing::SmallStateWithTable;
 using testing::Unwrap;
 using Fault = FaultyStorage::Fault;
 
 Status SaveAndPrune(Storage& storage, Layout layout, int64_t step, int64_t generation) {
-  RETURN_IF_ERROR(SmallState(step).In(layout).Save(storage, "out", generation).status());
+  RETURN_IF_ERROR(SmallStateWithTable(step).In(layout).Save(storage, "out", generation).status());
   return Prune(storage, "out", {1});
 }
 
@@ -26,7 +26,7 @@ void ExpectEveryCheckpointWhole(Storage& storage) {
   const std::vector<Listed> listed = Unwrap(List(storage, "out"));
   EXPECT_FALSE(listed.empty());
   for (const auto& [step, path] : listed) {
-    EXPECT_EQ(Unwrap(Restore(storage, path)), SmallState(step).values);
+    EXPECT_EQ(Unwrap(Restore(storage, path)), SmallStateWithTable(step).values);
   }
 }
 
@@ -57,13 +57,13 @@ class Faults : public ::testing::TestWithParam<Layout> {
       EXPECT_TRUE(Fails(saved, StatusCode::kUnknown, "out/checkpoints", "Input/output error"));
     } else {
       EXPECT_OK(saved);
-      EXPECT_EQ(Unwrap(Restore(storage, "out")), SmallState(step).values);
+      EXPECT_EQ(Unwrap(Restore(storage, "out")), SmallStateWithTable(step).values);
     }
     ExpectEveryCheckpointWhole(storage);
 
     EXPECT_OK(SaveAndPrune(storage, GetParam(), next_step, fault == Fault::kCrash ? 3 : 2));
-    EXPECT_EQ(Unwrap(Restore(storage, "out")), SmallState(next_step).values);
-    EXPECT_EQ(storage.files.size(), GetParam() == kCombined ? 1 : 4);
+    EXPECT_EQ(Unwrap(Restore(storage, "out")), SmallStateWithTable(next_step).values);
+    EXPECT_EQ(storage.files.size(), GetParam() == kCombined ? 1 : 6);
     return faulted;
   }
 
@@ -75,7 +75,8 @@ class Faults : public ::testing::TestWithParam<Layout> {
     for (int operations = 0;; ++operations) {
       SCOPED_TRACE(operations);
       FaultyStorage storage;
-      const auto source = Unwrap(Open(storage, Unwrap(SmallState(1).Save(storage, "out"))));
+      const auto source =
+          Unwrap(Open(storage, Unwrap(SmallStateWithTable(1).Save(storage, "out"))));
       storage.Arm(fault, operations);
       const Status converted = ConvertTo(storage, *source);
       if (!storage.Heal()) {
@@ -89,8 +90,8 @@ class Faults : public ::testing::TestWithParam<Layout> {
         ASSERT_TRUE(fault == Fault::kCrash || storage.PathsUnder("to").empty());
         ASSERT_OK(ConvertTo(storage, *source));
       }
-      ASSERT_EQ(Unwrap(Restore(storage, "to/target")), SmallState(1).values);
-      ASSERT_EQ(storage.PathsUnder("to/target").size(), GetParam() == kCombined ? 0 : 4);
+      ASSERT_EQ(Unwrap(Restore(storage, "to/target")), SmallStateWithTable(1).values);
+      ASSERT_EQ(storage.PathsUnder("to/target").size(), GetParam() == kCombined ? 0 : 5);
     }
   }
 };
@@ -119,16 +120,16 @@ TEST_P(Faults, AFullDiskKeepsTheOnlyCheckpointAndGivesThePathAndReason) {
   FaultyStorage full;
   ASSERT_OK(SaveAndPrune(full, GetParam(), 10, 1));
   const int64_t one = full.BytesUsed();
-  for (full.capacity = one;; full.capacity += 53) {
+  for (full.capacity = one;; full.capacity += 211) {
     const Status saved = SaveAndPrune(full, GetParam(), 20, 1);
     if (saved.ok()) break;
     ASSERT_TRUE(Fails(saved, StatusCode::kUnknown, "out/checkpoints/step-00000020", "No space"));
     ASSERT_OK(Prune(full, "out", {1, 20}));
-    ASSERT_EQ(Unwrap(Restore(full, "out")), SmallState(10).values);
+    ASSERT_EQ(Unwrap(Restore(full, "out")), SmallStateWithTable(10).values);
     ASSERT_EQ(full.BytesUsed(), one);
   }
   EXPECT_GT(full.capacity, 2 * one - 10);
-  EXPECT_EQ(Unwrap(Restore(full, "out")), SmallState(20).values);
+  EXPECT_EQ(Unwrap(Restore(full, "out")), SmallStateWithTable(20).values);
 }
 
 }  // namespace

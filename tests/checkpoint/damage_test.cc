@@ -132,7 +132,7 @@ TEST_F(Damage, AManifestThatLiesAboutSizesIsRefused) {
       {"runs past", [](Manifest& m) { m.mutable_shards(0)->set_end(7); }},
       {"lacks a checksum",
        [](Manifest& m) { m.mutable_shards(0)->mutable_tensors(0)->clear_checksums(); }},
-      {"no shard holds element 0 of 'a/m'",
+      {"a shard of 'a' does not list",
        [](Manifest& m) { m.mutable_shards(0)->mutable_tensors()->RemoveLast(); }},
       {"no saved variable",
        [](Manifest& m) { m.mutable_variables(0)->set_kind(proto::Variable::HANDLE); }},

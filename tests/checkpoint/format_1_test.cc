@@ -1,6 +1,6 @@
 // Every version of Oarlock must pass this as it stands: never regenerate format-1/. There, each
 // layout's folder is an output folder of job.yaml, and expected.json is what Python's safetensors
-// read from them.
+// read from them. The same goes for tables/, where WriteTableShard and Publish saved two tables.
 #include <nlohmann/json.hpp>
 
 #include "checkpoint/integrity.h"
@@ -56,6 +56,39 @@ TEST_P(Sample, HoldsWhatAResumeNeeds) {
     EXPECT_EQ(variable.kind(), statistic ? proto::Variable::STATISTIC : proto::Variable::PARAMETER);
     EXPECT_EQ(variable.slots_size(), statistic ? 0 : 2);
   }
+}
+
+TEST_P(Sample, OfTablesGivesEachBucketItsRecordedRows) {
+  const auto expected = nlohmann::json::parse(testing::ReadFile(samples_ + "tables/expected.json"));
+  const auto reader =
+      Unwrap(Open(LocalStorage(), samples_ + "tables/" + out_.substr(samples_.size())));
+  ASSERT_EQ(reader->tensors().size(), 10);
+  for (const auto& [name, shape] : reader->tensors()) {
+    EXPECT_EQ(shape, expected.at(name).at("shape").get<Shape>()) << name;
+  }
+  std::map<std::string, nlohmann::json> read;
+  const auto add = [&](const char* name, const auto& numbers) {
+    for (const auto number : numbers) read[name].push_back(number);
+  };
+  const auto use = [&](const TableRows& rows) {
+    add("t/ids", std::vector<int64_t>(rows.ids.begin(), rows.ids.end()));
+    add("t/values", rows.values);
+    add("t/m", rows.slots.at(0));
+    add("t/r", rows.slots.at(1));
+    add("t/steps", rows.steps);
+    add("t/sighted_ids", std::vector<int64_t>(rows.sighted_ids.begin(), rows.sighted_ids.end()));
+    add("t/sighted_counts", rows.sighted_counts);
+    add("t/sighted_steps", rows.sighted_steps);
+    return OkStatus();
+  };
+  proto::Origin origin;
+  origin.set_tensor("t");
+  origin.set_slots(true);
+  for (int bucket = 0; bucket < kBuckets; ++bucket) {
+    ASSERT_OK(ReadTable(*reader, origin, testing::FullTable("t", 3), {bucket, bucket + 1}, use));
+  }
+  ASSERT_EQ(read.size(), 8);
+  for (const auto& [name, values] : read) EXPECT_EQ(values, expected.at(name).at("values")) << name;
 }
 
 }  // namespace

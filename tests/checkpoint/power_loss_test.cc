@@ -33,7 +33,7 @@ namespace {
 namespace fs = std::filesystem;
 using testing::FaultyStorage;
 using testing::Restore;
-using testing::SmallState;
+using testing::SmallStateWithTable;
 using testing::Unwrap;
 
 // Which changes to folders reached the disk of their own accord.
@@ -126,14 +126,16 @@ TEST_P(PowerLoss, NeverLosesAReportedSaveShowsOneInPartOrRevivesAPrunedOne) {
     for (const auto& [step, path] : Unwrap(List(disk, "out"))) {
       const auto restored = Restore(disk, path);
       ASSERT_OK(restored);
-      EXPECT_EQ(*restored, SmallState(step).values);
+      EXPECT_EQ(*restored, SmallStateWithTable(step).values);
       EXPECT_GE(step, pruned_before);
       newest = step;
     }
     EXPECT_GE(newest, reported);
   };
   for (int generation = 0; const int step : {1, 2, 2, 3}) {
-    ASSERT_OK(SmallState(step).In(GetParam()).Save(LocalStorage(), scratch_ / "out", ++generation));
+    ASSERT_OK(SmallStateWithTable(step)
+                  .In(GetParam())
+                  .Save(LocalStorage(), scratch_ / "out", ++generation));
     reported = step;
     Cut();
     ASSERT_OK(Prune(LocalStorage(), scratch_ / "out", {1, step}));
@@ -144,7 +146,7 @@ TEST_P(PowerLoss, NeverLosesAReportedSaveShowsOneInPartOrRevivesAPrunedOne) {
 }
 
 TEST_P(PowerLoss, LeavesAConversionWholeOrAbsentAndWholeOnceReported) {
-  const std::string source = Unwrap(SmallState(1).Save(LocalStorage(), scratch_ / "out"));
+  const std::string source = Unwrap(SmallStateWithTable(1).Save(LocalStorage(), scratch_ / "out"));
   bool reported = false;
   check_ = [&](Storage& disk) {
     const auto restored = Restore(disk, "new/target");
@@ -152,7 +154,7 @@ TEST_P(PowerLoss, LeavesAConversionWholeOrAbsentAndWholeOnceReported) {
         testing::IsBadInput(restored))
       return;
     ASSERT_OK(restored);
-    EXPECT_EQ(*restored, SmallState(1).values);
+    EXPECT_EQ(*restored, SmallStateWithTable(1).values);
   };
   ASSERT_OK(Convert(LocalStorage(), *Unwrap(Open(LocalStorage(), source)), scratch_ / "new/target",
                     GetParam(), Wanted::kValuesAndSlots));

@@ -5,11 +5,41 @@
 #include <cstdlib>
 #include <vector>
 
+#include "checkpoint/compare.h"
 #include "checkpoint/convert.h"
 #include "checkpoint/inspect.h"
 #include "checkpoint/report.h"
+#include "checkpoint/table.h"
 
 namespace oarlock::testing {
+namespace {
+
+// The tables of its manifest, and "t", which a plain file may have.
+void ReadEveryTable(const checkpoint::Reader& reader) {
+  proto::Manifest model = reader.manifest() != nullptr ? *reader.manifest() : proto::Manifest();
+  proto::Variable& guess = *model.add_variables();
+  guess.set_name("t");
+  guess.set_kind(proto::Variable::TABLE);
+  guess.add_shape(2);
+  guess.mutable_table()->set_admit_after(2);
+  guess.mutable_table()->set_max_age(1);
+  for (const proto::Variable& table : model.variables()) {
+    if (!checkpoint::IsTable(table)) continue;
+    proto::Origin origin;
+    origin.set_tensor(table.name());
+    origin.set_slots(true);
+    for (const BucketRange buckets : {BucketsOf(0, 2), BucketsOf(1, 2)}) {
+      CheckVerdict(
+          ReadTable(reader, origin, table, buckets, [&](const checkpoint::TableRows& rows) {
+            OARLOCK_CHECK(rows.values.size() == rows.ids.size() * table.shape(0));
+            for (const uint64_t id : rows.ids) OARLOCK_CHECK(buckets.Holds(BucketOf(id)));
+            return OkStatus();
+          }));
+    }
+  }
+}
+
+}  // namespace
 
 std::string_view TakeText(std::string_view& input) {
   const std::string_view text = input.substr(0, input.find('\0'));
@@ -45,6 +75,7 @@ void Exercise(FaultyStorage& storage, const std::string& path) {
   const checkpoint::Reader& reader = **opened;
   OARLOCK_CHECK(checkpoint::ShowReport(storage, path).ok());
   ReadEveryTensor(reader);
+  ReadEveryTable(reader);
 
   const auto layout = storage.BytesUsed() % 2 == 0 ? proto::CheckpointPolicy::COMBINED
                                                    : proto::CheckpointPolicy::PER_VARIABLE;
