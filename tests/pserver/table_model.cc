@@ -86,7 +86,8 @@ void TableModel::Step(const Gradient& parts, int64_t step) {
     const std::pair key(BucketOf(id), id);
     if (!rows_.contains(key)) {
       sighted_[key].step = step + 1;
-      if ((sighted_[key].count += count) < variable_.table().admit_after()) continue;
+      sighted_[key].count += count;
+      if (sighted_[key].count < variable_.table().admit_after()) continue;
       sighted_.erase(key);
       rows_[key].floats = NewRow(id);
     }
