@@ -19,8 +19,9 @@ std::string_view WithoutPlus(std::string_view text) {
 template <typename Integer>
 std::optional<uint64_t> ParseWhole(std::string_view text) {
   Integer value = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const char* begin = text.data();
+  const char* end = begin + text.size();
+  const auto [stop, error] = std::from_chars(begin, end, value);
   if (stop != end || error != std::errc()) return {};
   return static_cast<uint64_t>(value);
 }
@@ -61,10 +62,11 @@ bool CellReader::IsNa(std::string_view cell) const {
 
 float CellReader::ParseAny(std::string_view text) const {
   text = WithoutPlus(text);
-  const char* end = text.data() + text.size();
+  const char* begin = text.data();
+  const char* end = begin + text.size();
   const fast_float::parse_options options(fast_float::chars_format::general, decimal_);
   float value = NAN;
-  if (fast_float::from_chars_advanced(text.data(), end, value, options).ptr == end) return value;
+  if (fast_float::from_chars_advanced(begin, end, value, options).ptr == end) return value;
   const absl::string_view word(text.data(), text.size());
   if (absl::EqualsIgnoreCase(word, "true")) return 1;
   return absl::EqualsIgnoreCase(word, "false") ? 0 : NAN;

@@ -95,7 +95,7 @@ inline void RecordSplitter::AddCell(std::string_view cell) {
 const char* RecordSplitter::AddQuoted(const char* quote) {
   const size_t close = ClosingQuote({quote, end_}, 0);
   if (close == kNone) {
-    AddCell({quote, 0});
+    AddCell({quote, quote});
     fault_ = "this quote is never closed";
     return end_;
   }

@@ -63,7 +63,7 @@ class RowEncoder::SliceEncoder {
     for (const int32_t column : selection_.columns) {
       const Words& words = slots[column];
       if (!words.empty() && words.size() != count) {
-        return Fault{&input_, column, words.back().data(),
+        return Fault{&input_, column, words.back(),
                      fmt::format("has {} numbers, but the 'shape' of input '{}' gives it {}",
                                  words.size(), input_.name(), count)};
       }
@@ -100,7 +100,7 @@ class RowEncoder::SliceEncoder {
   }
 
   [[gnu::noinline]] Fault BadCell(int32_t column, std::string_view cell) const {
-    return {&input_, column, cell.data(), reader_.Complaint(cell)};
+    return {&input_, column, cell, reader_.Complaint(cell)};
   }
 
   // False if the text is at fault.
@@ -175,7 +175,7 @@ class RowEncoder::SliceEncoder {
     for (const Source& source : sources_) {
       const Cells entries = entries_of(source.column);
       if (entries.size() > kMostListed || rows.row_size() > kMostRowBytes) {
-        return Fault{&input_, source.column, entries.empty() ? nullptr : entries.back().data(),
+        return Fault{&input_, source.column, entries.empty() ? std::string_view() : entries.back(),
                      fmt::format("is over the limit of {} ids in a list, or {} GiB in a row",
                                  kMostListed, kMostRowBytes >> 30)};
       }
@@ -199,12 +199,12 @@ class RowEncoder::SliceEncoder {
       text = Trimmed(entry.substr(0, mark));
       if (mark == std::string_view::npos || text.empty()) {
         return Fault{
-            &input_, source.column, entry.data(),
+            &input_, source.column, entry,
             fmt::format("needs entries such as '7{}0.5', not {}", input_.weights(), Quote(entry))};
       }
       const std::string_view number = Trimmed(entry.substr(mark + 1));
       if (weight = reader_.Parse(number); !std::isfinite(weight)) {
-        return Fault{&input_, source.column, entry.data(),
+        return Fault{&input_, source.column, entry,
                      fmt::format("needs a finite number after the '{}' in {}", input_.weights(),
                                  Quote(entry))};
       }

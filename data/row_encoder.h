@@ -19,8 +19,8 @@ class RowEncoder {
   struct Fault {
     const proto::Input* input;
     int32_t column;
-    // The cell or a part of it. Null for a slot with no words.
-    const char* position;
+    // The cell or a part of it. It points nowhere for a slot with no words.
+    std::string_view text;
     // Follows the name of the column.
     std::string complaint;
   };

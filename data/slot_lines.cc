@@ -76,8 +76,9 @@ std::optional<WordFault> DealCounted(Line& line, size_t& count) {
   count = 0;
   for (size_t i = 0; i < words.size(); ++count) {
     size_t size = 0;
-    const char* end = words[i].data() + words[i].size();
-    if (const auto read = std::from_chars(words[i].data(), end, size);
+    const char* begin = words[i].data();
+    const char* end = begin + words[i].size();
+    if (const auto read = std::from_chars(begin, end, size);
         read.ptr != end || read.ec != std::errc()) {
       return WordFault{
           i, fmt::format("slot {} must start with a count, not {}", count, Quote(words[i]))};
@@ -125,7 +126,7 @@ class SlotFile final : public TextFile {
       }
       const std::optional<RowEncoder::Fault> fault = encoder_->Add(line.slots, rows);
       if (!fault) return OkStatus();
-      return BadInput("{}: slot '{}' {}", PlaceOf(chunk, line, fault->position),
+      return BadInput("{}: slot '{}' {}", PlaceOf(chunk, line, fault->text),
                       slots_[fault->column].name, fault->complaint);
     });
   }
@@ -147,7 +148,7 @@ class SlotFile final : public TextFile {
       const Words& words = line.slots[selection.columns[element / each]];
       if (row-- == 0) {
         place = PlaceOf(chunk, line,
-                        element % each < words.size() ? words[element % each].data() : nullptr);
+                        element % each < words.size() ? words[element % each] : std::string_view());
       }
       return OkStatus();
     }));
@@ -282,15 +283,16 @@ class SlotFile final : public TextFile {
     });
   }
 
-  // The column counts words. A null position stands for the first.
-  std::string PlaceOf(const Chunk& chunk, const Line& line, const char* position) const {
+  // The column counts words. `part` is within one, or points nowhere for the first.
+  std::string PlaceOf(const Chunk& chunk, const Line& line, std::string_view part) const {
+    const char* position = part.data();
     const auto started = [&](std::string_view word) { return word.data() <= position; };
     return fmt::format("{}:{}:{}", chunks_.path(), chunk.LineOf(line.offset, chunks_.newline()),
                        position == nullptr ? 1 : std::ranges::count_if(line.words, started));
   }
 
   Status Refuse(const Chunk& chunk, const Line& line, const WordFault& fault) const {
-    return BadInput("{}: {}", PlaceOf(chunk, line, line.words[fault.word].data()), fault.complaint);
+    return BadInput("{}: {}", PlaceOf(chunk, line, line.words[fault.word]), fault.complaint);
   }
 
   Recipe recipe_;
