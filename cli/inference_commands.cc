@@ -1,4 +1,6 @@
 // `eval` and `predict`.
+#include <absl/strings/escaping.h>
+
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -20,6 +22,7 @@ struct Flags {
   std::string input;
   std::string output;
   std::vector<std::string> fetches;
+  std::vector<std::string> carried;
 
   Arguments arguments() {
     return job.arguments() +
@@ -29,22 +32,23 @@ struct Flags {
   }
 };
 
-// Calls `use` after each batch of the data set has gone through the checkpoint's model.
-Status ForEachBatch(const Flags& flags, const proto::Job& job, const graph::Model& model,
-                    const graph::Names& fetches, data::Dataset& dataset,
-                    const std::function<Status(trainer::Inference&)>& use) {
-  ASSIGN_OR_RETURN(const auto device, flags.device.Open());
+struct Session {
+  std::unique_ptr<kernels::Device> device;
+  std::unique_ptr<trainer::RestoredModel> model;
+  data::Range rest;
+};
+
+StatusOr<Session> Restore(const Flags& flags, const proto::Job& job, const graph::Model& model,
+                          const graph::Names& fetches, data::Dataset& dataset) {
+  Session session = {.rest = {.rows = dataset.rows()}};
+  ASSIGN_OR_RETURN(session.device, flags.device.Open());
   ASSIGN_OR_RETURN(const std::string given, ResolvePath(flags.checkpoint));
   ASSIGN_OR_RETURN(const auto reader, checkpoint::Open(LocalStorage(), given));
-  ASSIGN_OR_RETURN(const auto restored,
-                   trainer::RestoredModel::Create(LocalStorage(), *reader, *device, job, model,
-                                                  fetches, dataset));
-  LogInfo("weights from {}; device: {}", reader->path(), device->info().description);
-  for (data::Range rest = {.rows = dataset.rows()}; rest.rows > 0;) {
-    RETURN_IF_ERROR(restored->inference().RunBatch(rest));
-    RETURN_IF_ERROR(use(restored->inference()));
-  }
-  return OkStatus();
+  ASSIGN_OR_RETURN(session.model,
+                   trainer::RestoredModel::Create(LocalStorage(), *reader, *session.device, job,
+                                                  model, fetches, dataset));
+  LogInfo("weights from {}; device: {}", reader->path(), session.device->info().description);
+  return session;
 }
 
 StatusOr<int> Evaluate(const Flags& flags) {
@@ -58,9 +62,13 @@ StatusOr<int> Evaluate(const Flags& flags) {
                    graph::BuildModel(job, dataset->fields(), graph::Mode::kInference));
   RETURN_IF_ERROR(graph::CheckLabels(model, *dataset));
   proto::MetricSums sums;
-  RETURN_IF_ERROR(ForEachBatch(
-      flags, job, model, trainer::ScoringFetches(model), *dataset,
-      [&](trainer::Inference& inference) { return trainer::Score(job, model, inference, sums); }));
+  ASSIGN_OR_RETURN(Session session,
+                   Restore(flags, job, model, trainer::Scorer::Fetches(model), *dataset));
+  trainer::Scorer scorer(job, model, session.model->inference());
+  while (session.rest.rows > 0) {
+    RETURN_IF_ERROR(session.model->RunBatch(session.rest));
+    RETURN_IF_ERROR(scorer.AddBatch(sums));
+  }
 
   const telemetry::Metrics metrics = telemetry::Summarize(job, sums);
   nlohmann::ordered_json report = {{"examples", sums.examples()}};
@@ -71,35 +79,51 @@ StatusOr<int> Evaluate(const Flags& flags) {
   return 0;
 }
 
+// Null for standard output.
+StatusOr<std::unique_ptr<WritableFile>> CreateOutput(const Flags& flags,
+                                                     const data::Dataset& dataset) {
+  if (flags.output == "-" || flags.output == "/dev/stdout") return nullptr;
+  ASSIGN_OR_RETURN(const std::string path, ResolvePath(flags.output));
+  std::vector<std::string> inputs = {flags.job.path, flags.checkpoint};
+  for (const proto::DataIdentity::File& file : dataset.identity().files()) {
+    absl::CUnescape(file.path(), &inputs.emplace_back());
+  }
+  std::error_code absent;
+  for (const std::string& input : inputs) {
+    if (std::filesystem::equivalent(input, path, absent)) {
+      return BadInput("{}: --output would replace the input", flags.output);
+    }
+  }
+  const std::string target = std::filesystem::canonical(path, absent);  // Through any link.
+  return LocalStorage().Create(absent ? path : target);
+}
+
 StatusOr<int> Predict(const Flags& flags) {
   ASSIGN_OR_RETURN(const proto::Job job, flags.job.Load());
   ASSIGN_OR_RETURN(const auto dataset, data::OpenUnlabelled(job.data(), flags.input));
   ASSIGN_OR_RETURN(
       const graph::Model model,
       graph::BuildModel(job, dataset->fields(), graph::Mode::kInference, graph::Labels::kAbsent));
-  ASSIGN_OR_RETURN(const auto table, trainer::PredictionTable::Create(model, flags.fetches));
-
-  std::unique_ptr<WritableFile> file;
-  if (flags.output != "-") {
-    ASSIGN_OR_RETURN(const std::string path, ResolvePath(flags.output));
-    for (const proto::DataIdentity::File& input : dataset->identity().files()) {
-      if (std::error_code absent; std::filesystem::equivalent(input.path(), path, absent)) {
-        return BadInput("{}: --output would replace the input", flags.output);
-      }
-    }
-    ASSIGN_OR_RETURN(file, LocalStorage().Create(path));
+  std::unique_ptr<data::CarriedColumns> carried;
+  if (!flags.carried.empty()) {
+    ASSIGN_OR_RETURN(carried, data::OpenCarried(job.data(), flags.input, flags.carried));
   }
+  ASSIGN_OR_RETURN(auto table,
+                   trainer::PredictionTable::Create(model, flags.fetches, std::move(carried)));
+
+  ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file, CreateOutput(flags, *dataset));
+  ASSIGN_OR_RETURN(Session session, Restore(flags, job, model, table.fetches(), *dataset));
   const auto write = [&](const std::string& text) {
     if (file != nullptr) return file->Append(BytesOf(text));
     fmt::print("{}", text);
     return OkStatus();
   };
   RETURN_IF_ERROR(write(table.Header()));
-  RETURN_IF_ERROR(ForEachBatch(flags, job, model, table.fetches(), *dataset,
-                               [&](trainer::Inference& inference) -> Status {
-                                 ASSIGN_OR_RETURN(const std::string rows, table.Rows(inference));
-                                 return write(rows);
-                               }));
+  while (session.rest.rows > 0) {
+    RETURN_IF_ERROR(session.model->RunBatch(session.rest));
+    ASSIGN_OR_RETURN(const std::string rows, table.Rows(session.model->inference()));
+    RETURN_IF_ERROR(write(rows));
+  }
   if (file == nullptr) return 0;
   RETURN_IF_ERROR(file->Commit());
   LogInfo("wrote {} rows to {}", dataset->rows(), flags.output);
@@ -122,7 +146,9 @@ Command PredictCommand() {
       flags->arguments() +
           Arguments{{"--input", &flags->input, "In the job's format; labels are optional", true},
                     {"--output", &flags->output, "A file, or - for standard output", true},
-                    {"--fetch", &flags->fetches, "Write this layer's output instead"}},
+                    {"--fetch", &flags->fetches, "Write this layer's output instead"},
+                    {"--carry", &flags->carried,
+                     "Start each row with this column of the input, such as an id"}},
       [flags] { return Predict(*flags); }};
 }
 

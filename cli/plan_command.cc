@@ -3,6 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/ids.h"
 #include "checkpoint/warm_start.h"
 #include "cli/flags.h"
 #include "coordinator/resume.h"
@@ -27,7 +28,9 @@ struct Flags {
 
 Json DescribeVariables(const proto::Placement& placement) {
   Json variables = Json::array();
-  for (const proto::Variable& variable : placement.variables()) {
+  auto placed = placement.variables();
+  placed.MergeFrom(placement.tables());
+  for (const proto::Variable& variable : placed) {
     Json slots = Json::array();
     for (const proto::Slot& slot : variable.slots()) slots.push_back(slot.name());
     variables.push_back(
@@ -40,6 +43,13 @@ Json DescribeVariables(const proto::Placement& placement) {
   for (const proto::Piece& piece : placement.pieces()) {
     variables[piece.variable()]["pieces"].push_back(
         {{"pserver", piece.pserver()}, {"begin", piece.begin()}, {"end", piece.end()}});
+  }
+  for (int table = placement.variables_size(); table < placed.size(); ++table) {
+    for (int pserver = 0; pserver < placement.pservers(); ++pserver) {
+      const BucketRange buckets = BucketsOf(pserver, placement.pservers());
+      variables[table]["pieces"].push_back(
+          {{"pserver", pserver}, {"begin", buckets.begin}, {"end", buckets.end}});
+    }
   }
   return variables;
 }
@@ -143,7 +153,7 @@ void Print(const Json& plan) {
   }
   fmt::print("\nPservers, by RPC client variable (a handle, which is never saved)\n");
   for (const Json& pserver : plan["pservers"]) {
-    fmt::print("  {:{}}  {:.2f} MiB\n", text(pserver["handle"]), width,
+    fmt::print("  {:{}}  {:.2f} MiB of dense state\n", text(pserver["handle"]), width,
                pserver["bytes"].get<double>() / (1 << 20));
   }
   fmt::print("\nSharded graph\n");
@@ -157,7 +167,7 @@ StatusOr<int> Plan(const Flags& flags) {
   const graph::TrainingProgram& training = workload.training;
   const proto::Placement placement = pserver::Place(training.state, flags.pservers);
   const proto::Program sharded =
-      trainer::ShardProgram(training.program, placement, training.contributions);
+      trainer::ShardProgram(training.program, placement, training.lookups, training.contributions);
   if (flags.dot) {
     fmt::print("{}", graph::DotText(sharded));
     return 0;

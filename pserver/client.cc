@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
+#include "base/ids.h"
 #include "pserver/placement.h"
 
 namespace oarlock::pserver {
@@ -22,6 +24,22 @@ void Connection::Push(Node node, int piece, rpc::Payload payload) {
   unsent_.header.mutable_push()->add_pieces(piece);
   unsent_bytes_ += unsent_.payloads.emplace_back(std::move(payload)).size();
   if (unsent_bytes_ >= kMessageBytes) Flush(node);
+}
+
+void Connection::Lookup(proto::Lookup lookup, std::vector<rpc::Payload> ids) {
+  rows_.reset();
+  looking_up_ = true;
+  rpc::Message message = {.payloads = std::move(ids)};
+  lookup.set_step(client_.step_);
+  *message.header.mutable_lookup() = std::move(lookup);
+  Send(std::move(message));
+}
+
+void Connection::PushRows(int part, std::vector<rpc::Payload> payloads) {
+  rpc::Message message = {.payloads = std::move(payloads)};
+  message.header.mutable_push_rows()->set_step(client_.step_);
+  message.header.mutable_push_rows()->set_part(part);
+  Send(std::move(message));
 }
 
 void Connection::Flush(Node node) {
@@ -63,6 +81,11 @@ Status Client::OnMessage(rpc::LinkId link, rpc::Message message) {
   const proto::Envelope& header = message.header;
   if (connection == connections_.end() || header.generation() != generation_) return OkStatus();
   if (header.has_ready() && header.ready().step() == step_) connection->ready_ = header.ready();
+  if (header.has_rows() && header.rows().step() == step_) {
+    connection->looking_up_ = false;
+    connection->rows_ = std::move(message.payloads);
+    return OkStatus();
+  }
   if (!header.has_values() || header.values().step() != step_) return OkStatus();
 
   const size_t pserver = connection - connections_.begin();
@@ -88,6 +111,7 @@ std::optional<std::string> Client::PeerOf(rpc::LinkId link) const {
 std::string Client::Awaited() const {
   for (size_t pserver = 0; pserver < connections_.size(); ++pserver) {
     if (!connections_[pserver].has_all_values()) return "values from " + Name(pserver);
+    if (connections_[pserver].looking_up_) return "rows from " + Name(pserver);
   }
   for (size_t pserver = 0; pserver < connections_.size(); ++pserver) {
     if (!connections_[pserver].ready_) return "the other trainers' parts to reach " + Name(pserver);
@@ -121,19 +145,8 @@ StatusOr<proto::StepRecord> Client::Commit(bool snapshot) {
   record.set_step(step_ + 1);
   record.set_examples(connections_[0].ready_->examples());
   record.set_loss_sum(connections_[0].ready_->loss_sum());
-  int faulty = placement_.pieces_size();
-  for (const Connection& connection : connections_) {
-    const proto::Ready& ready = *connection.ready_;
-    if (ready.has_non_finite_piece()) faulty = std::clamp(ready.non_finite_piece(), 0, faulty);
-    snapshot |= ready.save_requested();
-  }
-  if (faulty < placement_.pieces_size() || !std::isfinite(record.loss_sum())) {
-    std::string what = "the loss";
-    if (faulty < placement_.pieces_size()) {
-      const proto::Variable& variable = VariableOf(placement_, faulty);
-      what = fmt::format("the {} of '{}'", variable.has_tracking() ? "update" : "gradient",
-                         variable.name());
-    }
+  for (const Connection& connection : connections_) snapshot |= connection.ready_->save_requested();
+  if (const std::string what = NonFinite(); !what.empty()) {
     return Error(StatusCode::kOutOfRange,
                  "step {}: {} is not finite, so the step was not applied; try a lower "
                  "optimizer.lr, or optimizer.clip_norm, or smaller inputs",
@@ -159,7 +172,26 @@ StatusOr<proto::StepRecord> Client::Commit(bool snapshot) {
   return record;
 }
 
-// Chunks are summed in the model's order, never as subtotals, which would depend on the placement.
+std::string Client::NonFinite() const {
+  int piece = placement_.pieces_size();
+  int table = placement_.tables_size();
+  for (const Connection& connection : connections_) {
+    const proto::Ready& ready = *connection.ready_;
+    if (ready.has_non_finite_piece()) piece = std::clamp(ready.non_finite_piece(), 0, piece);
+    if (ready.has_non_finite_table()) table = std::clamp(ready.non_finite_table(), 0, table);
+  }
+  const proto::Variable* variable = table < placement_.tables_size() ? &placement_.tables(table)
+                                    : piece < placement_.pieces_size()
+                                        ? &VariableOf(placement_, piece)
+                                        : nullptr;
+  if (variable == nullptr)
+    return std::isfinite(connections_[0].ready_->loss_sum()) ? "" : "the loss";
+  return fmt::format("the {} of '{}'", variable->has_tracking() ? "update" : "gradient",
+                     variable->name());
+}
+
+// Chunks and buckets are summed in the model's order, never as subtotals, which would depend on the
+// placement.
 StatusOr<double> Client::ClipScale(int64_t examples) const {
   if (clip_norm_ == 0) return 1.0;
   std::vector<int> taken(connections_.size());
@@ -172,6 +204,19 @@ StatusOr<double> Client::ClipScale(int64_t examples) const {
         return Error(StatusCode::kInternal, "{} sent too few norms", Name(piece.pserver()));
       }
       total += norms[taken[piece.pserver()]++];
+    }
+  }
+  const int64_t tables =
+      std::ranges::count_if(placement_.tables(), &proto::Variable::has_optimizer);
+  for (int64_t table = 0; table < tables; ++table) {
+    for (int pserver = 0; pserver < placement_.pservers(); ++pserver) {
+      const auto& norms = connections_[pserver].ready_->bucket_norms();
+      const int buckets = BucketsOf(pserver, placement_.pservers()).size();
+      if (norms.size() != tables * buckets) {
+        return Error(StatusCode::kInternal, "{} sent too few norms", Name(pserver));
+      }
+      total = std::accumulate(norms.begin() + table * buckets,
+                              norms.begin() + (table + 1) * buckets, total);
     }
   }
   constexpr double kPyTorchEpsilon = 1e-6;

@@ -31,6 +31,13 @@ class Connection {
   // is until that piece's next values have arrived.
   void Push(Node node, int piece, rpc::Payload payload);
 
+  // Asks for rows at the client's step, with a payload of ids for each of the lookup's tables.
+  void Lookup(proto::Lookup lookup, std::vector<rpc::Payload> ids);
+  // The answer, or null until it arrives. It is borrowed, until the next Lookup.
+  const std::vector<rpc::Payload>* Rows() const { return rows_ ? &*rows_ : nullptr; }
+  // Before the part's node ends. The memory must stay as it is until the step is ready.
+  void PushRows(int part, std::vector<rpc::Payload> payloads);
+
  private:
   friend class Client;
 
@@ -47,6 +54,8 @@ class Connection {
   std::unordered_map<int, rpc::Payload> values_;
   rpc::Message unsent_;
   size_t unsent_bytes_ = 0;
+  bool looking_up_ = false;
+  std::optional<std::vector<rpc::Payload>> rows_;
   std::optional<proto::Ready> ready_;
 };
 
@@ -66,6 +75,7 @@ class Client {
   ~Client();
 
   const proto::Placement& placement() const { return placement_; }
+  rpc::Transport& transport() const { return transport_; }
   int64_t step() const { return step_; }
   Connection& connection(int pserver) { return connections_[pserver]; }
 
@@ -89,6 +99,8 @@ class Client {
  private:
   friend class Connection;
 
+  // What is not finite in the step; empty if all is.
+  std::string NonFinite() const;
   StatusOr<double> ClipScale(int64_t examples) const;
   std::string Name(size_t pserver) const;
 

@@ -12,7 +12,9 @@ proto::Placement Place(const std::vector<proto::Variable>& variables, int pserve
   proto::Placement placement;
   placement.set_pservers(pservers);
   for (const proto::Variable& variable : variables) {
-    if (checkpoint::IsSaved(variable)) *placement.add_variables() = variable;
+    if (!checkpoint::IsSaved(variable)) continue;
+    const bool table = variable.kind() == proto::Variable::TABLE;
+    *(table ? placement.add_tables() : placement.add_variables()) = variable;
   }
   const auto elements = [&](int index) {
     return ElementCount(ShapeOf(placement.variables(index)));

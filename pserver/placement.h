@@ -10,7 +10,8 @@
 namespace oarlock::pserver {
 
 // Spreads the state among `variables` over pservers, balanced by bytes. Parameters are cut only at
-// chunks, and statistics never. A pserver may be left with nothing.
+// chunks, and statistics never. A pserver may be left with nothing. Tables go to all, by
+// bucket.
 proto::Placement Place(const std::vector<proto::Variable>& variables, int pservers);
 
 inline const proto::Variable& VariableOf(const proto::Placement& placement, int piece) {
@@ -18,6 +19,11 @@ inline const proto::Variable& VariableOf(const proto::Placement& placement, int 
 }
 
 inline int64_t SizeOf(const proto::Piece& piece) { return piece.end() - piece.begin(); }
+
+inline int64_t DimOf(const proto::Variable& table) { return table.shape(0); }
+
+// The payloads that a PushRows has for each table.
+enum RowPayload { kRowIds, kRowGradients, kRowCounts, kRowPayloads };
 
 // Frozen, or out of the loss's reach: its values travel once, and nothing is pushed for it.
 inline bool IsConstant(const proto::Variable& variable) {

@@ -14,8 +14,7 @@ class Pserver final : public rpc::Member {
  public:
   Pserver(rpc::Environment environment, const std::string& coordinator, proto::Join join)
       : Member(std::move(environment), coordinator, std::move(join)),
-        server_(environment_, [this](StatusOr<proto::Saved> saved) { OnSaved(std::move(saved)); }) {
-  }
+        server_(environment_, [this](auto result) { OnDone(std::move(result)); }) {}
 
   // This process holds state, so it stays until the job has saved.
   void Signal(int number) override {
@@ -43,7 +42,7 @@ class Pserver final : public rpc::Member {
 
   // After the save's own report, so that no change of membership costs a checkpoint.
   void AnswerFence() {
-    if (fenced_ && !server_.is_saving()) Report(*std::exchange(fenced_, std::nullopt));
+    if (fenced_ && !server_.is_busy()) Report(*std::exchange(fenced_, std::nullopt));
   }
 
   Status Load(const proto::Load& load) {
@@ -80,20 +79,21 @@ class Pserver final : public rpc::Member {
   }
 
   Status OnPeerMessage(rpc::LinkId link, rpc::Message message) override {
+    server_.SkipSnapshots(!has_coordinator());
     return server_.OnMessage(link, message);
   }
 
   // The coordinator hears of a lost trainer itself.
   void OnPeerClosed(rpc::LinkId /*link*/, const Status& /*reason*/) override {}
 
-  void OnSaved(StatusOr<proto::Saved> saved) {
-    if (saved.ok()) {
+  void OnDone(StatusOr<std::optional<proto::Saved>> result) {
+    if (!result.ok()) {
+      if (const Status fatal = Survive(result.status()); !fatal.ok()) return Fail(fatal);
+    } else if (std::optional<proto::Saved>& saved = *result) {
       LogInfo("wrote {} shards of step {}", saved->shards_size(), saved->step());
       proto::Envelope report;
       *report.mutable_saved() = *std::move(saved);
       Report(std::move(report));
-    } else if (const Status fatal = Survive(saved.status()); !fatal.ok()) {
-      return Fail(fatal);
     }
     AnswerFence();
   }

@@ -20,6 +20,11 @@ void FillInitial(const proto::Variable& variable, uint64_t seed, int64_t positio
       return FillUniform(key, position, std::ssize(values), value, values.data());
     case proto::Initializer::NORMAL:
       return FillNormal(key, position, std::ssize(values), value, values.data());
+    case proto::Initializer::LISTED:
+      OARLOCK_CHECK(position + std::ssize(values) <= variable.initializer().values_size());
+      std::copy_n(variable.initializer().values().begin() + position, values.size(),
+                  values.begin());
+      return;
     default:
       std::ranges::fill(values, value);
   }
@@ -75,15 +80,15 @@ StatusOr<Shard> Shard::Create(std::shared_ptr<const proto::Placement> placement,
   }
   layout.placement = std::move(placement);
   shard.layout_ = std::make_shared<Layout>(std::move(layout));
-  ASSIGN_OR_RETURN(shard.current_, shard.Allocate());
+  ASSIGN_OR_RETURN(shard.current_, Allocate(transport, *shard.layout_));
   return shard;
 }
 
-StatusOr<std::shared_ptr<const Shard::Buffer>> Shard::Allocate() const {
+StatusOr<std::shared_ptr<const Shard::Buffer>> Shard::Allocate(rpc::Transport& transport,
+                                                               const Layout& layout) {
   Buffer buffer;
-  ASSIGN_OR_RETURN(buffer.values,
-                   transport_.Allocate(layout_->value_offsets.back() * sizeof(float)));
-  ASSIGN_OR_RETURN(buffer.slots, AllocateHost(layout_->slot_offsets.back() * sizeof(float)));
+  ASSIGN_OR_RETURN(buffer.values, transport.Allocate(layout.value_offsets.back() * sizeof(float)));
+  ASSIGN_OR_RETURN(buffer.slots, AllocateHost(layout.slot_offsets.back() * sizeof(float)));
   return std::make_shared<const Buffer>(std::move(buffer));
 }
 
@@ -115,21 +120,24 @@ Status Shard::Fill(uint64_t seed, const checkpoint::Reader* source, const Origin
   return OkStatus();
 }
 
-Status Shard::PrepareSpare() {
-  ASSIGN_OR_RETURN(spare_, Allocate());
-  Populate(spare_->values, layout_->value_offsets.back() * sizeof(float));
-  Populate(spare_->slots, layout_->slot_offsets.back() * sizeof(float));
-  return OkStatus();
+std::function<StatusOr<Shard::Spare>()> Shard::SpareMaker() const {
+  return [&transport = transport_, layout = layout_]() -> StatusOr<Spare> {
+    ASSIGN_OR_RETURN(Spare spare, Allocate(transport, *layout));
+    Populate(spare->values, layout->value_offsets.back() * sizeof(float));
+    Populate(spare->slots, layout->slot_offsets.back() * sizeof(float));
+    return spare;
+  };
 }
 
-Status Shard::Apply(const Parts& parts, const proto::Commit& commit, int64_t total_steps) {
+Status Shard::Apply(const Parts& parts, int64_t step, int64_t total_steps, double gradient_scale) {
   const std::shared_ptr<const Buffer> source = current_;
   if (const auto snapshot = snapshot_.lock(); snapshot != nullptr && snapshot->buffer_ == source) {
-    if (spare_ == nullptr) RETURN_IF_ERROR(PrepareSpare());
+    if (spare_ == nullptr) {
+      ASSIGN_OR_RETURN(spare_, Allocate(transport_, *layout_));
+    }
     std::swap(current_, spare_);
   }
   const Layout& layout = *layout_;
-  const double scale = commit.clip_scale() / static_cast<double>(commit.examples());
   pool_.ParallelFor(std::ssize(spans_), [&](int64_t task) {
     const Span span = spans_[task];
     const int piece = pieces()[span.index];
@@ -139,8 +147,8 @@ Status Shard::Apply(const Parts& parts, const proto::Commit& commit, int64_t tot
       return current_->StateOf(layout, span.index, offset);
     };
     if (variable.has_optimizer()) {
-      const kernels::Update update = kernels::MakeUpdate(variable.optimizer(), commit.step(),
-                                                         total_steps, scale, variable.slot_age());
+      const kernels::Update update = kernels::MakeUpdate(variable.optimizer(), step, total_steps,
+                                                         gradient_scale, variable.slot_age());
       parts.ForEachBlock(
           piece, span.begin, span.end, [&](int64_t offset, const float* gradient, int64_t count) {
             kernels::ApplyUpdate(update, gradient, before(offset), after(offset), count);

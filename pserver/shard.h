@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -13,7 +14,7 @@
 
 namespace oarlock::pserver {
 
-// The state that one pserver holds: the values and slots of its pieces.
+// The dense state that one pserver holds: the values and slots of its pieces.
 class Shard {
  public:
   // Values are kept in the transport's memory, so that trainers on this host read them in place.
@@ -31,12 +32,15 @@ class Shard {
   using Origins = google::protobuf::RepeatedPtrField<proto::Origin>;
   Status Fill(uint64_t seed, const checkpoint::Reader* source, const Origins& origins);
 
-  // Takes now the memory that the step after a Cut will write, so that the step need not wait for
-  // it, and a job that has no room to save finds out at its start.
-  Status PrepareSpare();
+  // The memory that the step after a Cut will write. Without one, that step has to wait for the
+  // kernel to find it. The maker may run on any thread, and may outlive the shard.
+  struct Buffer;
+  using Spare = std::shared_ptr<const Buffer>;
+  std::function<StatusOr<Spare>()> SpareMaker() const;
+  void Adopt(Spare spare) { spare_ = std::move(spare); }
 
   // One fused pass: sums the parts and updates every piece.
-  Status Apply(const Parts& parts, const proto::Commit& commit, int64_t total_steps);
+  Status Apply(const Parts& parts, int64_t step, int64_t total_steps, double gradient_scale);
 
   // The state as it is now, which later steps leave alone until the snapshot is destroyed. It may
   // be written on any thread, and may outlive the shard. One at a time.
@@ -52,14 +56,6 @@ class Shard {
     std::vector<int64_t> slot_offsets = {0};
   };
 
-  struct Buffer {
-    Memory values;
-    Memory slots;
-
-    // From element `offset` of layout.pieces[index].
-    kernels::State StateOf(const Layout& layout, size_t index, int64_t offset = 0) const;
-  };
-
   // Elements [begin, end) of pieces()[index]: the unit of work for a thread.
   struct Span {
     size_t index;
@@ -68,7 +64,8 @@ class Shard {
   };
 
   Shard(rpc::Transport& transport, ThreadPool& pool) : transport_(transport), pool_(pool) {}
-  StatusOr<std::shared_ptr<const Buffer>> Allocate() const;
+  static StatusOr<std::shared_ptr<const Buffer>> Allocate(rpc::Transport& transport,
+                                                          const Layout& layout);
 
   rpc::Transport& transport_;
   ThreadPool& pool_;
@@ -77,6 +74,14 @@ class Shard {
   std::shared_ptr<const Buffer> current_;
   std::shared_ptr<const Buffer> spare_;
   std::weak_ptr<const Snapshot> snapshot_;
+};
+
+struct Shard::Buffer {
+  Memory values;
+  Memory slots;
+
+  // From element `offset` of layout.pieces[index].
+  kernels::State StateOf(const Layout& layout, size_t index, int64_t offset = 0) const;
 };
 
 class Shard::Snapshot {

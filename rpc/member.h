@@ -22,6 +22,7 @@ class Member : public Role {
   virtual StatusOr<bool> Compute() { return false; }
 
   int64_t generation() const { return generation_; }
+  bool has_coordinator() const { return welcomed_; }
   const std::string& coordinator() const { return address_; }
   const std::string& run_id() const { return join_.run_id(); }
   // Lost if there is no coordinator; its successor starts a new generation.

@@ -1,5 +1,7 @@
 #include "trainer/predictions.h"
 
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <fmt/compile.h>
 #include <fmt/format.h>
 
@@ -16,6 +18,15 @@ void AppendCell(float value, fmt::memory_buffer& text) {
   fmt::format_to(fmt::appender(text), FMT_COMPILE("{},"), value);
 }
 
+// The user's text as one cell, which a spreadsheet will not take for a formula.
+std::string AsText(std::string cell) {
+  if (double number = 0; cell.find_first_of("=+-@\t\r") == 0 && !absl::SimpleAtod(cell, &number)) {
+    cell.insert(0, "'");
+  }
+  if (cell.find_first_of(",\"\r\n") == std::string::npos) return cell;
+  return "\"" + absl::StrReplaceAll(cell, {{"\"", "\"\""}}) + "\"";
+}
+
 void AppendClasses(std::span<const float> scores, fmt::memory_buffer& text) {
   const auto best = std::ranges::max_element(scores);
   fmt::format_to(fmt::appender(text), FMT_COMPILE("{},"), best - scores.begin());
@@ -27,8 +38,10 @@ void AppendClasses(std::span<const float> scores, fmt::memory_buffer& text) {
 }  // namespace
 
 StatusOr<PredictionTable> PredictionTable::Create(const graph::Model& model,
-                                                  const graph::Names& layers) {
+                                                  const graph::Names& layers,
+                                                  std::unique_ptr<data::CarriedColumns> carried) {
   PredictionTable table;
+  table.carried_ = std::move(carried);
   graph::Names known;
   for (const graph::LayerOutput& layer : model.layers) {
     if (layer.op != "input") known.push_back(layer.name);
@@ -56,6 +69,8 @@ graph::Names PredictionTable::fetches() const {
 
 std::string PredictionTable::Header() const {
   graph::Names columns;
+  if (carried_ != nullptr)
+    std::ranges::transform(carried_->names(), std::back_inserter(columns), AsText);
   for (const Group& group : groups_) {
     std::string stem = group.prefix;
     if (group.meaning == proto::Loss::SOFTMAX_CROSS_ENTROPY) columns.push_back(stem + "class");
@@ -67,13 +82,16 @@ std::string PredictionTable::Header() const {
   return fmt::format("{}\n", fmt::join(columns, ","));
 }
 
-StatusOr<std::string> PredictionTable::Rows(Inference& inference) const {
+StatusOr<std::string> PredictionTable::Rows(Inference& inference) {
   std::vector<std::span<const float>> outputs;
   for (const Group& group : groups_) {
     ASSIGN_OR_RETURN(outputs.emplace_back(), inference.Fetch(group.variable));
   }
   fmt::memory_buffer text;
+  std::vector<std::string> cells;
   for (size_t row = 0; row < outputs[0].size() / groups_[0].width; ++row) {
+    if (carried_ != nullptr) RETURN_IF_ERROR(carried_->Next(cells));
+    for (const std::string& cell : cells) text.append(AsText(cell) + ",");
     for (size_t index = 0; index < groups_.size(); ++index) {
       const Group& group = groups_[index];
       const std::span<const float> values = outputs[index].subspan(row * group.width, group.width);

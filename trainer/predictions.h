@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,13 +14,14 @@ namespace oarlock::trainer {
 class PredictionTable {
  public:
   // With no layers named: what each loss's output means, such as a class and its probabilities.
-  // Otherwise those layers' outputs, as they are.
-  static StatusOr<PredictionTable> Create(const graph::Model& model, const graph::Names& layers);
+  // Otherwise those layers' outputs, as they are. Any carried columns come first.
+  static StatusOr<PredictionTable> Create(const graph::Model& model, const graph::Names& layers,
+                                          std::unique_ptr<data::CarriedColumns> carried);
 
   graph::Names fetches() const;
   std::string Header() const;
   // For the batch that `inference` last ran.
-  StatusOr<std::string> Rows(Inference& inference) const;
+  StatusOr<std::string> Rows(Inference& inference);
 
  private:
   struct Group {
@@ -30,6 +32,7 @@ class PredictionTable {
     std::optional<proto::Loss::Op> meaning;
   };
 
+  std::unique_ptr<data::CarriedColumns> carried_;
   std::vector<Group> groups_;
 };
 

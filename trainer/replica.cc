@@ -1,6 +1,7 @@
 #include "trainer/replica.h"
 
 #include "pserver/placement.h"
+#include "trainer/buffers.h"
 
 namespace oarlock::trainer {
 
@@ -31,12 +32,8 @@ StatusOr<const float*> Replica::Pull(const Route& route) {
         reinterpret_cast<uintptr_t>(floats) % kAlignment == 0) {
       return floats;
     }
-    auto* target =
-        reinterpret_cast<std::byte*>(address(route.variable) + placement.pieces(piece).begin());
-    for (const Bytes fragment : values->fragments) {
-      RETURN_IF_ERROR(device_.CopyFromHost(fragment.data(), fragment.size(), target));
-      target += fragment.size();
-    }
+    RETURN_IF_ERROR(
+        CopyToDevice(*values, device_, address(route.variable) + placement.pieces(piece).begin()));
     steps_[piece] = client_.step();
   }
   return whole ? address(route.variable) : nullptr;

@@ -2,6 +2,9 @@
 
 #include <absl/time/clock.h>
 
+#include <algorithm>
+#include <filesystem>
+
 #include "base/threads.h"
 #include "checkpoint/warm_start.h"
 #include "checkpoint/writer.h"
@@ -12,13 +15,21 @@ namespace oarlock::trainer {
 
 namespace {
 
+bool IsStart(Storage& storage, const checkpoint::Reader& source, const proto::Job& job) {
+  if (!job.train().has_init_from()) return false;
+  const auto start = checkpoint::Open(storage, job.train().init_from().path());
+  std::error_code absent;
+  return start.ok() && std::filesystem::equivalent((*start)->path(), source.path(), absent);
+}
+
 // The job's own starting weights are read as training would read them; anything else, by name.
-StatusOr<std::map<std::string, proto::Origin>> FindOrigins(const checkpoint::Reader& source,
+StatusOr<std::map<std::string, proto::Origin>> FindOrigins(Storage& storage,
+                                                           const checkpoint::Reader& source,
                                                            const proto::Job& job,
                                                            const graph::Model& model,
                                                            std::vector<proto::Variable> needed) {
   proto::InitFrom rules;
-  if (job.train().init_from().path() == source.path()) {
+  if (IsStart(storage, source, job)) {
     const proto::InitFrom& start = job.train().init_from();
     *rules.mutable_rename() = start.rename();
     *rules.mutable_transpose() = start.transpose();
@@ -49,17 +60,27 @@ StatusOr<std::unique_ptr<RestoredModel>> RestoredModel::Create(
   std::unique_ptr<RestoredModel> restored(new RestoredModel(storage));
   const proto::Program needed = graph::Prune(model.program, fetches);
   std::vector<proto::Variable> variables(needed.variables().begin(), needed.variables().end());
+  for (const proto::Variable& table : model.program.variables()) {
+    const auto reads_it = [&](const graph::Lookup& lookup) {
+      return lookup.table == table.name() &&
+             std::ranges::count(needed.variables(), lookup.rows, &proto::Variable::name) > 0;
+    };
+    if (table.kind() == proto::Variable::TABLE && std::ranges::any_of(model.lookups, reads_it)) {
+      variables.push_back(table);
+    }
+  }
   for (proto::Variable& variable : variables) graph::MakeConstant(variable);
 
-  ASSIGN_OR_RETURN(const auto origins, FindOrigins(source, job, model, variables));
+  ASSIGN_OR_RETURN(const auto origins, FindOrigins(storage, source, job, model, variables));
   const int threads = job.train().threads() > 0 ? job.train().threads() : AvailableCpus();
   proto::Load& load = restored->load_;
   *load.mutable_placement() = pserver::Place(variables, 1);
   load.set_micro_batches(1);
   load.set_threads(threads);
   load.set_source(source.path());
-  for (const proto::Variable& variable : load.placement().variables()) {
-    *load.add_origins() = origins.at(variable.name());
+  for (const auto* placed : {&load.placement().variables(), &load.placement().tables()}) {
+    for (const proto::Variable& variable : *placed)
+      *load.add_origins() = origins.at(variable.name());
   }
   RETURN_IF_ERROR(restored->server_.Load(load, storage, nullptr));
   ASSIGN_OR_RETURN(const std::string address, restored->pserver_transport_->Listen("pserver"));
@@ -72,6 +93,14 @@ StatusOr<std::unique_ptr<RestoredModel>> RestoredModel::Create(
   ASSIGN_OR_RETURN(restored->inference_, Inference::Create(model, fetches, *restored->replica_,
                                                            dataset, InferenceRows(job, 1)));
   return restored;
+}
+
+Status RestoredModel::RunBatch(data::Range& range) {
+  while (true) {
+    ASSIGN_OR_RETURN(const bool ran, inference_->RunBatch(range));
+    if (ran) return OkStatus();
+    RETURN_IF_ERROR(Exchange());
+  }
 }
 
 Status RestoredModel::Exchange() {

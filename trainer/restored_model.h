@@ -21,6 +21,8 @@ class RestoredModel {
       data::Dataset& dataset);
 
   Inference& inference() { return *inference_; }
+  // As the inference's own, but it never has to wait.
+  Status RunBatch(data::Range& range);
 
  private:
   explicit RestoredModel(Storage& storage);

@@ -31,8 +31,14 @@ class Trainer final : public rpc::Member {
     LogInfo("generation {}: computing parts {} to {} of {} from step {}", generation(),
             assign.first_part(), assign.end_part() - 1, assign.arithmetic().micro_batches(),
             assign.step());
+    // The rows that it has opened stay good, whatever becomes of the files.
+    if (std::string job = assign.job().SerializeAsString() + assign.data().SerializeAsString();
+        job != opened_job_) {
+      ASSIGN_OR_RETURN(workload_, graph::OpenWorkload(assign.job()));
+      opened_job_ = std::move(job);
+    }
     ASSIGN_OR_RETURN(shift_,
-                     Shift::Create(environment_, *device_, assign, generation(),
+                     Shift::Create(environment_, *device_, workload_, assign, generation(),
                                    [this](proto::Envelope report) { Report(std::move(report)); }));
     return OkStatus();
   }
@@ -64,6 +70,8 @@ class Trainer final : public rpc::Member {
   }
 
   const std::unique_ptr<kernels::Device> device_;
+  std::string opened_job_;
+  graph::Workload workload_;
   std::unique_ptr<Shift> shift_;
 };
 

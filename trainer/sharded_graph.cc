@@ -1,15 +1,17 @@
 #include "trainer/sharded_graph.h"
 
+#include <algorithm>
+
 #include "trainer/sharded_program.h"
 
 namespace oarlock::trainer {
 
-StatusOr<std::unique_ptr<ShardedGraph>> ShardedGraph::Create(const proto::Program& sharded,
-                                                             const graph::Names& fetches,
-                                                             Replica& replica,
-                                                             data::Dataset& dataset,
-                                                             int64_t most_rows) {
-  std::unique_ptr<ShardedGraph> graph(new ShardedGraph(sharded, fetches, replica, dataset));
+StatusOr<std::unique_ptr<ShardedGraph>> ShardedGraph::Create(
+    const proto::Program& sharded, const graph::Names& fetches,
+    const std::vector<graph::Lookup>& lookups, Replica& replica, data::Dataset& dataset,
+    int64_t most_rows) {
+  std::unique_ptr<ShardedGraph> graph(
+      new ShardedGraph(sharded, fetches, lookups, replica, dataset));
   RETURN_IF_ERROR(graph->BindInputs(most_rows));
   graph->BindHandles();
   return graph;
@@ -19,7 +21,9 @@ Status ShardedGraph::BindInputs(int64_t most_rows) {
   kernels::Device& device = replica_.device();
   for (const data::Field& field : dataset_.fields()) {
     float*& host = host_inputs_.emplace_back();
-    if (!executor_.Uses(field.name)) continue;
+    const size_t index = wanted_ids_.size();
+    wanted_ids_.push_back(embeddings_.Reads(index) ? &ids_[index] : nullptr);
+    if (field.is_ids || !executor_.Uses(field.name)) continue;
     Input& input = inputs_.emplace_back(Input{.floats_per_row = ElementCount(field.shape)});
     const size_t bytes = most_rows * input.floats_per_row * sizeof(float);
     ASSIGN_OR_RETURN(input.host, AllocateHost(bytes));
@@ -35,7 +39,7 @@ void ShardedGraph::BindHandles() {
   const proto::Placement& placement = client.placement();
   std::unordered_map<std::string, pserver::Connection*> connections;
   for (int pserver = 0; pserver < placement.pservers(); ++pserver) {
-    connections[HandleName(pserver)] = &client.connection(pserver);
+    connections[HandleName(pserver)] = pservers_.emplace_back(&client.connection(pserver));
   }
   for (const proto::Op& op : executor_.program().ops()) {
     if (op.type() != "pull" && op.type() != "push") continue;
@@ -48,10 +52,19 @@ void ShardedGraph::BindHandles() {
   }
 }
 
-Status ShardedGraph::Start(const data::Range& range, const kernels::RunContext& context) {
+const data::IdBatch& ShardedGraph::KeepIds(const std::string& field) {
+  const std::vector<data::Field>& fields = dataset_.fields();
+  const size_t index = std::ranges::find(fields, field, &data::Field::name) - fields.begin();
+  return *(wanted_ids_.at(index) = &ids_[index]);
+}
+
+Status ShardedGraph::Start(const data::Range& range, const kernels::RunContext& context,
+                           std::optional<int> part) {
+  part_ = part.value_or(0);
   rows_ = range.rows;
   stalled_ = nullptr;
-  RETURN_IF_ERROR(dataset_.Read(range, host_inputs_));
+  RETURN_IF_ERROR(dataset_.Read(range, host_inputs_, wanted_ids_));
+  RETURN_IF_ERROR(embeddings_.Request(ids_, part.has_value(), pservers_));
   for (const Input& input : inputs_) {
     if (input.device == input.host) continue;
     RETURN_IF_ERROR(replica_.device().CopyFromHost(
@@ -67,17 +80,25 @@ StatusOr<bool> ShardedGraph::Run(const Pusher& push) {
       ASSIGN_OR_RETURN(op, executor_.Advance());
       if (op == nullptr) return true;
     }
-    if (op->outputs().empty()) {
-      RETURN_IF_ERROR(push(routes_.at(op), executor_.Address(op->inputs(0))));
-      continue;
-    }
-    ASSIGN_OR_RETURN(const float* values, replica_.Pull(routes_.at(op)));
-    if (values == nullptr) {
+    ASSIGN_OR_RETURN(const bool done, CarryOut(*op, push));
+    if (!done) {
       stalled_ = op;
       return false;
     }
-    executor_.Bind(op->outputs(0), const_cast<float*>(values));  // No op writes a parameter.
   }
+}
+
+StatusOr<bool> ShardedGraph::CarryOut(const proto::Op& op, const Pusher& push) {
+  if (op.type() == "lookup") return embeddings_.Receive(pservers_);
+  if (op.type() == "pull") {
+    ASSIGN_OR_RETURN(const float* values, replica_.Pull(routes_.at(&op)));
+    if (values == nullptr) return false;
+    executor_.Bind(op.outputs(0), const_cast<float*>(values));  // No op writes a parameter.
+    return true;
+  }
+  RETURN_IF_ERROR(op.type() == "push" ? push(routes_.at(&op), executor_.Address(op.inputs(0)))
+                                      : embeddings_.Push(part_, pservers_));
+  return true;
 }
 
 StatusOr<std::span<const float>> ShardedGraph::Fetch(const std::string& variable) {

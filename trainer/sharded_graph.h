@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -11,6 +12,7 @@
 
 #include "data/dataset.h"
 #include "graph/executor.h"
+#include "trainer/embeddings.h"
 #include "trainer/replica.h"
 
 namespace oarlock::trainer {
@@ -25,6 +27,7 @@ class ShardedGraph {
   // `replica` and `dataset` outlive it.
   static StatusOr<std::unique_ptr<ShardedGraph>> Create(const proto::Program& sharded,
                                                         const graph::Names& fetches,
+                                                        const std::vector<graph::Lookup>& lookups,
                                                         Replica& replica, data::Dataset& dataset,
                                                         int64_t most_rows);
 
@@ -32,9 +35,16 @@ class ShardedGraph {
   const std::vector<std::pair<std::string, const Route*>>& pushes() const { return pushes_; }
   void Bind(const std::string& variable, float* address) { executor_.Bind(variable, address); }
 
-  // Reads the examples.
-  Status Start(const data::Range& range, const kernels::RunContext& context);
-  // Runs on until the end (true), or until it needs values that have not arrived (false).
+  // Has each run read this field of ids, whether or not the program needs it.
+  const data::IdBatch& KeepIds(const std::string& field);
+  // See Embeddings.
+  void ForgetSent() { embeddings_.ForgetSent(); }
+  void PushNoRows(int part) const { embeddings_.PushNothing(part, pservers_); }
+
+  // Reads the examples, and asks for their rows. `part` is given in training.
+  Status Start(const data::Range& range, const kernels::RunContext& context = {},
+               std::optional<int> part = std::nullopt);
+  // Runs on until the end (true), or until it needs values or rows that have not arrived (false).
   StatusOr<bool> Run(const Pusher& push = nullptr);
   // A fetched variable after a run, on the host until the next.
   StatusOr<std::span<const float>> Fetch(const std::string& variable);
@@ -46,12 +56,18 @@ class ShardedGraph {
     int64_t floats_per_row;
   };
 
-  ShardedGraph(const proto::Program& sharded, const graph::Names& fetches, Replica& replica,
-               data::Dataset& dataset)
-      : replica_(replica), dataset_(dataset), executor_(replica.device(), sharded, fetches) {}
+  ShardedGraph(const proto::Program& sharded, const graph::Names& fetches,
+               const std::vector<graph::Lookup>& lookups, Replica& replica, data::Dataset& dataset)
+      : replica_(replica),
+        dataset_(dataset),
+        executor_(replica.device(), sharded, fetches),
+        ids_(dataset.fields().size()),
+        embeddings_(lookups, dataset.fields(), executor_, replica.device(), replica.client()) {}
 
   Status BindInputs(int64_t most_rows);
   void BindHandles();
+  // Returns false if the op has to wait.
+  StatusOr<bool> CarryOut(const proto::Op& op, const Pusher& push);
 
   Replica& replica_;
   data::Dataset& dataset_;
@@ -59,12 +75,18 @@ class ShardedGraph {
   std::vector<Input> inputs_;
   // For each field of the data set; null where the program does not need it.
   std::vector<float*> host_inputs_;
+  std::vector<data::IdBatch> ids_;
+  std::vector<data::IdBatch*> wanted_ids_;
+  Embeddings embeddings_;
+  // What the RPC client variables stand for, in the order in which table ops take them.
+  std::vector<pserver::Connection*> pservers_;
   std::unordered_map<const proto::Op*, Route> routes_;
   std::vector<std::pair<std::string, const Route*>> pushes_;
   std::map<std::string, std::vector<float>> downloads_;
 
   int64_t rows_ = 0;
-  // The pull at which the run stopped.
+  int part_ = 0;
+  // The pull or lookup at which the run stopped.
   const proto::Op* stalled_ = nullptr;
 };
 

@@ -10,7 +10,47 @@ namespace oarlock::trainer {
 
 std::string HandleName(int pserver) { return fmt::format("rpc_client:{}", pserver); }
 
+namespace {
+
+proto::Program AddTableOps(const proto::Program& program, int pservers,
+                           const std::vector<graph::Lookup>& lookups) {
+  std::unordered_set<std::string> declared;
+  for (const proto::Variable& variable : program.variables()) declared.insert(variable.name());
+  proto::Op lookup;
+  proto::Op push;
+  lookup.set_type("lookup");
+  push.set_type("push_rows");
+  for (const graph::Lookup& use : lookups) {
+    if (declared.contains(use.rows)) lookup.add_outputs(use.rows);
+    if (declared.contains(use.gradient)) push.add_inputs(use.gradient);
+  }
+  std::unordered_set<std::string> unread(lookup.outputs().begin(), lookup.outputs().end());
+  std::unordered_set<std::string> unwritten(push.inputs().begin(), push.inputs().end());
+  for (int pserver = 0; pserver < pservers; ++pserver) {
+    lookup.add_inputs(HandleName(pserver));
+    push.add_inputs(HandleName(pserver));
+  }
+
+  proto::Program result;
+  *result.mutable_variables() = program.variables();
+  for (const proto::Op& op : program.ops()) {
+    for (const std::string& input : op.inputs()) {
+      if (!unread.contains(input)) continue;
+      *result.add_ops() = lookup;
+      unread.clear();
+    }
+    *result.add_ops() = op;
+    for (const std::string& output : op.outputs()) {
+      if (unwritten.erase(output) > 0 && unwritten.empty()) *result.add_ops() = push;
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
 proto::Program ShardProgram(const proto::Program& program, const proto::Placement& placement,
+                            const std::vector<graph::Lookup>& lookups,
                             const std::map<std::string, std::string>& contributions) {
   proto::Program sharded;
   *sharded.mutable_variables() = program.variables();
@@ -67,7 +107,7 @@ proto::Program ShardProgram(const proto::Program& program, const proto::Placemen
       }
     }
   }
-  return sharded;
+  return AddTableOps(sharded, placement.pservers(), lookups);
 }
 
 }  // namespace oarlock::trainer

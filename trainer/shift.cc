@@ -9,6 +9,8 @@ namespace oarlock::trainer {
 namespace {
 
 constexpr absl::Duration kReportInterval = absl::Milliseconds(100);
+// A grouped metric keeps something of each example, so its sums are sent in instalments.
+constexpr int kMostGroupedExamples = 1 << 16;
 constexpr absl::Duration kLongWait = absl::Seconds(30);
 
 // The coordinator made the placement from its own view of the same files.
@@ -20,7 +22,9 @@ Status CheckAgreement(const proto::Assign& assign, const graph::Workload& worklo
     return ours.name() == theirs.name() && ShapeOf(ours) == ShapeOf(theirs) &&
            pserver::ContributionSize(ours, 1) == pserver::ContributionSize(theirs, 1);
   };
-  if (!std::ranges::equal(workload.training.state, assign.placement().variables(), same)) {
+  auto placed = assign.placement().variables();
+  placed.MergeFrom(assign.placement().tables());
+  if (!std::ranges::equal(workload.training.state, placed, same)) {
     return Error(StatusCode::kFailedPrecondition, "its model is not the coordinator's");
   }
   return OkStatus();
@@ -28,11 +32,11 @@ Status CheckAgreement(const proto::Assign& assign, const graph::Workload& worklo
 
 }  // namespace
 
-Shift::Shift(const rpc::Environment& environment, proto::Assign assign, graph::Workload workload,
-             Reporter report)
+Shift::Shift(const rpc::Environment& environment, proto::Assign assign,
+             const graph::Workload& workload, Reporter report)
     : environment_(environment),
       assign_(std::move(assign)),
-      workload_(std::move(workload)),
+      workload_(workload),
       timetable_(assign_.job(), workload_.training_data->rows(),
                  assign_.arithmetic().micro_batches()),
       report_(std::move(report)),
@@ -40,14 +44,14 @@ Shift::Shift(const rpc::Environment& environment, proto::Assign assign, graph::W
       last_work_(environment.now()) {}
 
 StatusOr<std::unique_ptr<Shift>> Shift::Create(const rpc::Environment& environment,
-                                               kernels::Device& device, proto::Assign assign,
-                                               int64_t generation, Reporter report) {
-  ASSIGN_OR_RETURN(graph::Workload opened, graph::OpenWorkload(assign.job()));
-  RETURN_IF_ERROR(CheckAgreement(assign, opened));
+                                               kernels::Device& device,
+                                               const graph::Workload& workload,
+                                               proto::Assign assign, int64_t generation,
+                                               Reporter report) {
+  RETURN_IF_ERROR(CheckAgreement(assign, workload));
   std::unique_ptr<Shift> shift(
-      new Shift(environment, std::move(assign), std::move(opened), std::move(report)));
+      new Shift(environment, std::move(assign), workload, std::move(report)));
   const proto::Assign& order = shift->assign_;
-  const graph::Workload& workload = shift->workload_;
 
   device.SetThreads(order.arithmetic().threads());
   shift->client_.emplace(
@@ -64,9 +68,10 @@ StatusOr<std::unique_ptr<Shift>> Shift::Create(const rpc::Environment& environme
   if (workload.evaluation_data != nullptr) {
     ASSIGN_OR_RETURN(
         shift->inference_,
-        Inference::Create(workload.inference, ScoringFetches(workload.inference), *shift->replica_,
+        Inference::Create(workload.inference, Scorer::Fetches(workload.inference), *shift->replica_,
                           *workload.evaluation_data,
                           InferenceRows(order.job(), order.arithmetic().micro_batches())));
+    shift->scorer_.emplace(order.job(), workload.inference, *shift->inference_);
   }
   if (order.evaluate_first()) shift->StartEvaluation(order.first_part());
   return shift;
@@ -111,9 +116,17 @@ void Shift::StartEvaluation(int part) {
 StatusOr<bool> Shift::Evaluate() {
   if (!client_->has_all_values()) return false;
   if (unevaluated_.rows > 0) {
-    RETURN_IF_ERROR(inference_->RunBatch(unevaluated_));
-    RETURN_IF_ERROR(
-        Score(assign_.job(), workload_.inference, *inference_, *evaluation_->mutable_sums()));
+    ASSIGN_OR_RETURN(const bool ran, inference_->RunBatch(unevaluated_));
+    if (!ran) return false;
+    RETURN_IF_ERROR(scorer_->AddBatch(*evaluation_->mutable_sums()));
+    if (evaluation_->sums().groups_size() >= kMostGroupedExamples) {
+      proto::Envelope report;
+      report.mutable_evaluation()->Swap(&*evaluation_);
+      report.mutable_evaluation()->set_partial(true);
+      evaluation_->set_step(report.evaluation().step());
+      evaluation_->set_part(report.evaluation().part());
+      report_(std::move(report));
+    }
     return true;
   }
   proto::Envelope report;

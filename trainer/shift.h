@@ -19,10 +19,12 @@ class Shift {
  public:
   using Reporter = std::function<void(proto::Envelope)>;
 
-  // The environment and the device outlive it.
+  // The environment, the device and the workload outlive it.
   static StatusOr<std::unique_ptr<Shift>> Create(const rpc::Environment& environment,
-                                                 kernels::Device& device, proto::Assign assign,
-                                                 int64_t generation, Reporter report);
+                                                 kernels::Device& device,
+                                                 const graph::Workload& workload,
+                                                 proto::Assign assign, int64_t generation,
+                                                 Reporter report);
 
   pserver::Client& client() { return *client_; }
   // Returns whether there is more to do at once.
@@ -31,7 +33,7 @@ class Shift {
   void ReportProgress();
 
  private:
-  Shift(const rpc::Environment& environment, proto::Assign assign, graph::Workload workload,
+  Shift(const rpc::Environment& environment, proto::Assign assign, const graph::Workload& workload,
         Reporter report);
 
   StatusOr<bool> Train();
@@ -40,13 +42,14 @@ class Shift {
 
   const rpc::Environment& environment_;
   const proto::Assign assign_;
-  const graph::Workload workload_;
+  const graph::Workload& workload_;
   const data::Timetable timetable_;
   const Reporter report_;
   std::optional<pserver::Client> client_;
   std::unique_ptr<Replica> replica_;
   std::unique_ptr<Stepper> stepper_;
   std::optional<Inference> inference_;
+  std::optional<Scorer> scorer_;
 
   // The part being evaluated, and its rows that remain.
   std::optional<proto::Evaluation> evaluation_;

@@ -19,11 +19,11 @@ StatusOr<std::unique_ptr<Stepper>> Stepper::Create(const rpc::Environment& envir
   // not.
   graph::Names fetches = {stepper->loss_ = training.loss};
   for (const auto& [variable, contribution] : training.contributions) fetches.push_back(variable);
-  ASSIGN_OR_RETURN(
-      stepper->graph_,
-      ShardedGraph::Create(
-          ShardProgram(training.program, replica.client().placement(), training.contributions),
-          fetches, replica, dataset, CeilDiv(batching.Batch(0).rows, batching.parts)));
+  ASSIGN_OR_RETURN(stepper->graph_,
+                   ShardedGraph::Create(ShardProgram(training.program, replica.client().placement(),
+                                                     training.lookups, training.contributions),
+                                        fetches, training.lookups, replica, dataset,
+                                        CeilDiv(batching.Batch(0).rows, batching.parts)));
   size_t buffer = 0;
   for (const pserver::Node node : pserver::Cover({0, batching.parts}, first_part, end_part)) {
     stepper->PlanParts(node, buffer++);
@@ -94,7 +94,8 @@ Status Stepper::StartPart(const Part& part) {
       graph_->Bind(contribution, Contribution(part.buffer, route->variable).data());
     }
   }
-  return graph_->Start(range, {step, range.begin - timetable_.batching().Batch(step).begin});
+  return graph_->Start(range, {step, range.begin - timetable_.batching().Batch(step).begin},
+                       part.index);
 }
 
 StatusOr<bool> Stepper::RunPart(const Part& part) {
@@ -105,6 +106,7 @@ StatusOr<bool> Stepper::RunPart(const Part& part) {
       std::ranges::fill(zeros, 0);
       RETURN_IF_ERROR(Push(part, *route, zeros.data()));
     }
+    graph_->PushNoRows(part.index);
     return true;
   }
   ASSIGN_OR_RETURN(const bool finished, graph_->Run([&](const Route& route, const float* address) {
@@ -146,6 +148,7 @@ Status Stepper::Commit() {
   record_.MergeFrom(std::exchange(timing_, {}));
   record_.set_steady(!std::exchange(paused_, false));
   next_part_ = 0;
+  graph_->ForgetSent();
   return OkStatus();
 }
 

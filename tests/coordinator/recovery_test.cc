@@ -42,7 +42,7 @@ class RecoveryTest : public JobTest {
     }
   }
 
-  const std::string job_ = WriteBusyJob();
+  std::string job_ = WriteBusyJob();
   const std::string out_ = folder_ / "out";
 };
 
@@ -60,8 +60,17 @@ TEST_F(RecoveryTest, AnyClusterEndsWithTheSameBitsForAnyNumberOfParts) {
 
 TEST_F(RecoveryTest, KillsOfAnyRoleAtAnyMomentLeaveTheSameBits) { SurviveKills(0, 18); }
 
+TEST_F(RecoveryTest, SoTheyDoWithTablesAdmissionAndEviction) {
+  job_ = WriteClickJob();
+  SurviveKills(0, 12);
+}
+
 using SlowRecoveryTest = RecoveryTest;
-TEST_F(SlowRecoveryTest, ManyMoreKillsLeaveTheSameBits) { SurviveKills(18, 400); }
+TEST_F(SlowRecoveryTest, ManyMoreKillsLeaveTheSameBits) {
+  SurviveKills(18, 300);
+  job_ = WriteClickJob();
+  SurviveKills(18, 200);
+}
 
 TEST_F(RecoveryTest, ALostTrainerOrCoordinatorCostsNoRollbackAndATrainerNoCheckpoint) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
@@ -115,11 +124,12 @@ TEST_F(RecoveryTest, AJobWhoseTrainersNeverComeBackSavesBeforeItGivesUp) {
   EXPECT_GT(Unwrap(checkpoint::List(LocalStorage(), out_)).at(0).step, 0);
 }
 
-TEST_F(RecoveryTest, MembersGiveUpOnACoordinatorThatNeverComesBack) {
-  Simulation cluster(Job(), out_, {1, 1});
+TEST_F(RecoveryTest, WithNoCoordinatorMembersSaveNothingAndInTheEndGiveUp) {
+  Simulation cluster(Job({"checkpoint.every_steps=20"}), out_, {1, 1});
   ASSERT_FALSE(cluster.RunFor(100));
   cluster.Kill(Simulation::kCoordinator);
   cluster.RunFor(40'000);
+  EXPECT_TRUE(Unwrap(LocalStorage().List(out_ + "/checkpoints")).empty());
   for (const size_t member : {1, 2}) {
     ASSERT_TRUE(cluster.role(member).ending());
     EXPECT_TRUE(Fails(cluster.role(member).ending()->status, StatusCode::kUnavailable,

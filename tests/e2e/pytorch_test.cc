@@ -41,6 +41,39 @@ TEST_P(PyTorchTest, EachOptimizerEndsWithTheSameWeightsAndStatistics) {
   fmt::print("largest relative error: {:.1e}\n", worst);
 }
 
+using DeepFmTest = JobTest;
+
+TEST_F(DeepFmTest, AdagradRowsMatchSparseEmbeddingsStepForStepOnAnyCluster) {
+  constexpr size_t kSteps = 20;
+  const std::string stem = SourcePath("tests/e2e/pytorch/deepfm");
+  const Tensors history = ReadTensors(stem + "-expected.safetensors");
+  double worst = 0;
+  for (const char* processes : {"1", "3"}) {
+    const std::string out = folder_ / processes;
+    ASSERT_TRUE(Succeeded(Oarlock({"train", stem + ".yaml", "--out", out, "--device", "cpu",
+                                   "--trainers", processes, "--pservers", processes})));
+    for (size_t step = 1; step <= kSteps; ++step) {
+      Tensors state = ReadTensors(fmt::format("{}/checkpoints/step-{:08}", out, step));
+      for (const auto& [name, steps] : history) {
+        const size_t size = steps.size() / kSteps;
+        const std::vector<float> expected(steps.begin() + (step - 1) * size,
+                                          steps.begin() + step * size);
+        std::vector<float> actual = state[name];
+        if (name.ends_with("/values")) {
+          actual.clear();
+          for (const auto& [id, row] : RowsOf(state, name.substr(0, name.find('/')))) {
+            actual.insert(actual.end(), row.begin(), row.end());
+          }
+        }
+        const double error = RelativeError(actual, expected);
+        EXPECT_LT(error, 1e-4) << name << " at step " << step;
+        worst = std::max(worst, error);
+      }
+    }
+  }
+  fmt::print("largest relative error: {:.1e}\n", worst);
+}
+
 INSTANTIATE_TEST_SUITE_P(Models, PyTorchTest, ::testing::Values("mlp", "cnn", "branches"),
                          [](const auto& model) { return model.param; });
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 
 #include "pserver/tree.h"
@@ -32,7 +33,8 @@ TEST(PlacementTest, StateIsCoveredOnceCutAtChunksAndBalanced) {
       loads.at(piece.pserver()) += SizeOf(piece);
     }
     for (size_t i = 0; i < covered.size(); ++i) ASSERT_EQ(covered[i], variables[i].shape(0));
-    EXPECT_LE(std::ranges::max(loads) - std::ranges::min(loads), 2 * kChunkElements);
+    const int64_t total = std::accumulate(loads.begin(), loads.end(), int64_t{0});
+    EXPECT_LE(std::ranges::max(loads), total / placement.pservers() + kChunkElements);
   }
 }
 

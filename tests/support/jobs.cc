@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <sstream>
 
 #include "base/random.h"
@@ -50,12 +51,74 @@ train: {batch_size: 16, micro_batches: 4, threads: 1, steps: 30}
 )");
 }
 
+std::string JobTest::WriteClickJob() const {
+  std::mt19937 random(3);
+  const auto item = [&] { return random() % 2 == 0 ? random() % 20 : random() % 2000; };
+  std::string rows = "price,user,item,history,tags,click\n";
+  for (int row = 0; row < 195; ++row) {
+    std::string history;
+    std::string tags;
+    for (int i = random() % 9; i > 0; --i)
+      history += fmt::format("i{}{}", item(), i > 1 ? "|" : "");
+    for (int i = random() % 30; i > 0; --i) {
+      tags += fmt::format("t{}:0.{}{}", item(), 1 + random() % 9, i > 1 ? "|" : "");
+    }
+    const uint64_t shown = item();
+    rows += fmt::format("{},{},i{},{},{},{}\n", random() % 1000,
+                        row % 11 == 0 ? "" : fmt::format("u{}", row % 7), shown, history, tags,
+                        shown % 2 == 0 ? "yes" : "no");
+  }
+  folder_.Write("clicks.csv", rows);
+  return folder_.Write("clicks.yaml", R"(seed: 5
+data:
+  format: csv
+  train: clicks.csv
+  eval: clicks.csv
+  inputs:
+    price: {columns: [price], transform: [log1p, standardize]}
+    user: {columns: [user], type: id}
+    item: {columns: [item], type: id, namespace: item}
+    history: {columns: [history], type: id, namespace: item, split: "|"}
+    tags: {columns: [tags], type: id, split: "|", weights: ":"}
+    label: {columns: [click], type: label, positive: ["yes"], negative: ["no"]}
+model:
+  - {name: users, op: embedding, in: user, dim: 6, optimizer: {type: ftrl, l1: 0.001}}
+  - {name: items, op: embedding, in: item, dim: 6, admit_after: 2, max_age: 9}
+  - {name: seen, op: embedding, in: history, dim: 6, length: 5, share: items}
+  - {name: interest, op: attention, in: [items, seen]}
+  - {name: bags, op: embedding, in: tags, dim: 6, pool: mean, max_rows: 300, optimizer: rowwise_adagrad}
+  - {name: pairs, op: dot_interaction, in: [users, items, interest, bags]}
+  - {name: flat, op: flatten, in: items}
+  - {name: features, op: concat, in: [price, pairs, flat]}
+  - {name: crossed, op: cross, depth: 1}
+  - {name: out, op: linear, units: 1}
+loss: {op: sigmoid_cross_entropy}
+metrics: [auc, grouped_auc, log_loss]
+group_by: user
+optimizer: {type: adam, lr: 0.02, clip_norm: 0.2}
+train: {batch_size: 32, micro_batches: 4, threads: 1, steps: 30}
+)");
+}
+
+Rows RowsOf(const Tensors& tensors, const std::string& table, const std::string& column) {
+  const std::vector<float>& ids = tensors.at(table + "/ids");
+  const std::vector<float>& values = tensors.at(table + "/" + column);
+  Rows rows;
+  for (size_t row = 0, count = ids.size() / 2; row < count; ++row) {
+    uint64_t id = 0;
+    std::memcpy(&id, &ids[2 * row], sizeof(id));
+    const size_t width = values.size() / count;
+    rows[id].assign(values.begin() + row * width, values.begin() + (row + 1) * width);
+  }
+  return rows;
+}
+
 Tensors ReadTensors(const std::string& path) {
   const auto reader = Unwrap(checkpoint::Open(LocalStorage(), path));
   Tensors tensors;
   for (const auto& [name, shape] : reader->tensors()) {
-    tensors[name].resize(ElementCount(shape));
-    EXPECT_OK(reader->Read(name, 0, tensors[name]));
+    tensors[name].resize(reader->encoding(name).bytes / sizeof(float));
+    EXPECT_OK(reader->ReadStored(name, 0, std::as_writable_bytes(std::span(tensors[name]))));
   }
   return tensors;
 }

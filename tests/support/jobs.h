@@ -25,11 +25,20 @@ class JobTest : public ::testing::Test {
   // and a parameter of several chunks. An epoch has 7 steps, and its last batch has 3 rows.
   std::string WriteBusyJob() const;
 
+  // Likewise: a click model with a shared table, weighted bags, attention over a sequence, a
+  // standardized input, clipping, admission, and eviction by age and by a cap that is reached.
+  std::string WriteClickJob() const;
+
   ScratchFolder folder_;
 };
 
-// Every tensor of a checkpoint, an output folder or a safetensors file.
+// Every tensor of a checkpoint, an output folder or a safetensors file. An integer
+// takes two floats.
 Tensors ReadTensors(const std::string& path);
+
+// A table's values, or one of its slots, by id.
+using Rows = std::map<uint64_t, std::vector<float>>;
+Rows RowsOf(const Tensors& tensors, const std::string& table, const std::string& column = "values");
 
 ::testing::AssertionResult SameBits(const Tensors& left, const Tensors& right);
 
