@@ -40,8 +40,12 @@ std::string DefaultListenAddress(const std::string& coordinator) {
 }
 
 // `wanted` may be a host alone, or empty.
-std::string AdvertisedAddress(const std::string& bound, const std::string& wanted) {
-  if (bound.starts_with("unix:")) return wanted.empty() ? bound : wanted;
+StatusOr<std::string> AdvertisedAddress(const std::string& bound, const std::string& wanted) {
+  if (bound.starts_with("unix:")) {
+    if (!wanted.empty()) return wanted;
+    ASSIGN_OR_RETURN(const std::string path, ResolvePath(bound.substr(bound.find(':') + 1)));
+    return "unix:" + path;
+  }
   const std::string port = bound.substr(bound.rfind(':'));
   if (!wanted.empty()) {
     return wanted.ends_with(']') || wanted.find(':') == std::string::npos ? wanted + port : wanted;
@@ -53,16 +57,19 @@ std::string AdvertisedAddress(const std::string& bound, const std::string& wante
 StatusOr<proto::RunRecord::Contact> ContactOf(const std::string& bound,
                                               const rpc::GrpcOptions& options) {
   proto::RunRecord::Contact contact;
-  contact.set_address(AdvertisedAddress(bound, ""));
-  if (bound.starts_with("unix:")) {
-    ASSIGN_OR_RETURN(const std::string path, ResolvePath(bound.substr(bound.find(':') + 1)));
-    contact.set_address("unix:" + path);
-  }
+  ASSIGN_OR_RETURN(*contact.mutable_address(), AdvertisedAddress(bound, ""));
   if (!options.credentials.empty()) {
     ASSIGN_OR_RETURN(*contact.mutable_credentials(), ResolvePath(options.credentials));
   }
   contact.set_insecure(options.insecure);
   return contact;
+}
+
+StatusOr<proto::Job> ReadResolved(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string bytes, LocalStorage().ReadAll(path, INT32_MAX));
+  proto::Job job;
+  if (!job.ParseFromString(bytes)) return BadInput("{}: was not written by `train`", path);
+  return job;
 }
 
 }  // namespace
@@ -72,35 +79,39 @@ Command CoordinatorCommand() {
     JobFlags job;
     std::string out;
     std::string listen;
+    std::string resolved;
     coordinator::Options options;
     NetworkFlags network;
   };
   auto flags = std::make_shared<Flags>();
-  return {"coordinator", "Run a job's coordinator; its trainers and pservers may be anywhere",
-          flags->job.arguments() +
-              Arguments{{"--out", &flags->out, "The output folder", true},
-                        {"--listen", &flags->listen, "HOST:PORT, or unix:PATH", true},
-                        {"--trainers", &flags->options.trainers, "Trainers to wait for", true},
-                        {"--pservers", &flags->options.pservers, "Pservers to wait for", true}} +
-              flags->network.arguments(),
-          [flags]() -> StatusOr<int> {
-            ASSIGN_OR_RETURN(const auto process, flags->network.Start(flags->listen));
-            ASSIGN_OR_RETURN(proto::Job job, flags->job.Load());
-            ASSIGN_OR_RETURN(const std::string folder, ResolvePath(flags->out));
-            ASSIGN_OR_RETURN(coordinator::Run run,
-                             coordinator::OpenRun(LocalStorage(), std::move(job), folder));
-            ASSIGN_OR_RETURN(const std::string address, process->transport().Listen(flags->listen));
-            if (run.finished) {
-              LogInfo("{}", run.FinishedText());
-            } else {
-              AlsoLogTo(folder + "/logs/coordinator.log");
-              if (!address.starts_with("unix:")) LogInfo("listening at {}", address);
-            }
-            ASSIGN_OR_RETURN(flags->options.contact, ContactOf(address, flags->network.grpc));
-            flags->options.terminal = telemetry::ErrorStreamIsTerminal();
-            coordinator::Coordinator role(process->environment(), std::move(run), flags->options);
-            return launch::Process::Run(role);
-          }};
+  return {
+      "coordinator", "Run a job's coordinator; its trainers and pservers may be anywhere",
+      flags->job.arguments() +
+          Arguments{{"--out", &flags->out, "The output folder", true},
+                    {"--listen", &flags->listen, "HOST:PORT, or unix:PATH", true},
+                    {"--trainers", &flags->options.trainers, "Trainers to wait for", true},
+                    {"--pservers", &flags->options.pservers, "Pservers to wait for", true},
+                    {"--resolved", &flags->resolved, "For `train`: the job as it first read it"}} +
+          flags->network.arguments(),
+      [flags]() -> StatusOr<int> {
+        ASSIGN_OR_RETURN(const auto process, flags->network.Start(flags->listen));
+        ASSIGN_OR_RETURN(proto::Job job, flags->resolved.empty() ? flags->job.Load()
+                                                                 : ReadResolved(flags->resolved));
+        ASSIGN_OR_RETURN(const std::string folder, ResolvePath(flags->out));
+        ASSIGN_OR_RETURN(coordinator::Run run,
+                         coordinator::OpenRun(LocalStorage(), std::move(job), folder));
+        ASSIGN_OR_RETURN(const std::string address, process->transport().Listen(flags->listen));
+        if (run.finished) {
+          LogInfo("{}", run.FinishedText());
+        } else {
+          AlsoLogTo(folder + "/logs/coordinator.log");
+          if (!address.starts_with("unix:")) LogInfo("listening at {}", address);
+        }
+        ASSIGN_OR_RETURN(flags->options.contact, ContactOf(address, flags->network.grpc));
+        flags->options.terminal = telemetry::ErrorStreamIsTerminal();
+        coordinator::Coordinator role(process->environment(), std::move(run), flags->options);
+        return launch::Process::Run(role);
+      }};
 }
 
 Command PserverCommand() {
@@ -122,7 +133,7 @@ Command PserverCommand() {
         ASSIGN_OR_RETURN(const auto process, flags->network.Start(flags->coordinator));
         if (flags->listen.empty()) flags->listen = DefaultListenAddress(flags->coordinator);
         ASSIGN_OR_RETURN(const std::string bound, process->transport().Listen(flags->listen));
-        const std::string address = AdvertisedAddress(bound, flags->advertise);
+        ASSIGN_OR_RETURN(const std::string address, AdvertisedAddress(bound, flags->advertise));
         RETURN_IF_ERROR(rpc::CheckAddress(address, flags->network.grpc));
         return launch::Process::Run(
             *pserver::MakeRole(process->environment(), flags->coordinator, address));

@@ -20,7 +20,8 @@ StatusOr<std::string> FindCoordinator(Flags& flags, proto::SaveRequest& request)
   const bool is_folder = LocalStorage().Find(flags.where) == Storage::Entry::kFolder;
   if (!is_folder && flags.where.find(':') != std::string::npos) return flags.where;
   const StatusOr<proto::RunRecord> record = coordinator::ReadRecord(LocalStorage(), flags.where);
-  if (absl::IsNotFound(record.status())) return BadInput("{}: no job has run there", flags.where);
+  if (absl::IsNotFound(record.status()))
+    return BadInput("{}: no job has started to train there", flags.where);
   RETURN_IF_ERROR(record.status());
   request.set_run_id(record->id());
   if (flags.grpc.credentials.empty() && !flags.grpc.insecure) {

@@ -21,11 +21,12 @@ struct Flags {
 
 // Finds what is wrong before any child starts, so that it is said once, and parses the data into
 // the cache that they will share.
-StatusOr<bool> HasWorkLeft(const Flags& flags, const std::string& folder) {
+StatusOr<bool> HasWorkLeft(Flags& flags, const std::string& folder) {
   ASSIGN_OR_RETURN(proto::Job job, flags.job.Load());
   ASSIGN_OR_RETURN(const coordinator::Run run,
                    coordinator::OpenRun(LocalStorage(), std::move(job), folder));
   if (run.finished) LogInfo("{}", run.FinishedText());
+  flags.cluster.resolved_job = run.job.SerializeAsString();
   return !run.finished;
 }
 
@@ -36,11 +37,7 @@ StatusOr<int> Train(Flags& flags) {
   ASSIGN_OR_RETURN(const bool unfinished, HasWorkLeft(flags, cluster.output_folder));
   if (unfinished) {
     cluster.tcp = flags.transport == "tcp";
-    for (const std::string& change : flags.job.overrides) {
-      cluster.coordinator_arguments.push_back("--set=" + change);
-    }
-    cluster.coordinator_arguments.insert(cluster.coordinator_arguments.end(),
-                                         {"--", flags.job.path});
+    cluster.job_file = flags.job.path;
     cluster.trainer_arguments = {"--device", flags.device.name};
     cluster.common_arguments = {
         fmt::format("--join-timeout={}", flags.timeouts.join_seconds),

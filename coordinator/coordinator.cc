@@ -16,7 +16,8 @@ namespace {
 constexpr absl::Duration kReminderInterval = absl::Seconds(10);
 // Generations in a row that a broken link may end while every member is alive and no step is made.
 constexpr int kMostLinksLost = 3;
-constexpr absl::Duration kGraceWhenFinished = absl::Seconds(3);
+// For members that are already trying to join.
+constexpr absl::Duration kGrace = absl::Seconds(3);
 
 std::string Count(size_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
@@ -71,16 +72,7 @@ Status Coordinator::OnMessage(rpc::LinkId link, rpc::Message message) {
 }
 
 Status Coordinator::OnReport(const Member& member, const proto::Envelope& report) {
-  if (report.has_outcome()) {
-    const bool bad_input =
-        report.outcome().code() == static_cast<int>(StatusCode::kInvalidArgument);
-    const Status error = Error(bad_input ? StatusCode::kInvalidArgument : StatusCode::kAborted,
-                               "{} (from {})", report.outcome().message(), member.Name());
-    if (!member.is_trainer()) return error;
-    // Saves in flight may end. A new one, of weights that are about to overflow, would only push a
-    // better one out.
-    Stop({error}, /*save=*/false);
-  }
+  if (report.has_outcome()) return OnFailure(member, report.outcome());
   if (report.has_stop_request()) Signal(std::clamp(report.stop_request().signal(), 1, 64));
   // A step that was committed is worth recording, whatever has happened since.
   if (report.has_progress()) {
@@ -104,6 +96,33 @@ Status Coordinator::OnReport(const Member& member, const proto::Envelope& report
   answers_[member.link] = report.fenced();
   if (phase_ == Phase::kLoading && answers_.size() == pservers_.size()) Start();
   return OkStatus();
+}
+
+Status Coordinator::OnFailure(const Member& member, const proto::Outcome& outcome) {
+  const auto code = static_cast<StatusCode>(outcome.code());
+  const Status error = Error(code == StatusCode::kInvalidArgument ? code : StatusCode::kAborted,
+                             "{} (from {})", outcome.message(), member.Name());
+  if (!member.is_trainer()) return error;
+  if (code == StatusCode::kOutOfRange) {
+    // A step is not finite. Saves in flight may end; a new one, of weights that are about to
+    // overflow, would only push a better one out.
+    Stop({error}, /*save=*/false);
+  } else {
+    DropTrainer(member, error);
+  }
+  return OkStatus();
+}
+
+// One host's trouble is not the job's, unless no other trainer is left.
+void Coordinator::DropTrainer(const Member& trainer, const Status& error) {
+  if (roster_.Trainers().size() == 1) return Stop({error});
+  LogWarning("going on without a trainer: {}", MessageOf(error));
+  const rpc::LinkId link = trainer.link;
+  Send(trainer, rpc::OutcomeOf({error}));
+  environment_.transport.Close(link);
+  roster_.Remove(link);
+  links_lost_ = 0;
+  if (!stopping_) Regather();
 }
 
 void Coordinator::OnSaveRequest(rpc::LinkId caller, const proto::SaveRequest& request) {
@@ -162,11 +181,15 @@ Status Coordinator::OnClosed(rpc::LinkId link, const Status& reason) {
 }
 
 Status Coordinator::OnLinkLost(const Member& member, const std::string& reason) {
-  if (++links_lost_ > kMostLinksLost) {
-    return Error(StatusCode::kUnavailable, "{} cannot keep a link to {}{}", member.Name(), reason,
-                 member.is_trainer() ? "; check that pserver's --advertise" : "");
+  if (++links_lost_ <= kMostLinksLost) {
+    Regather();
+    return OkStatus();
   }
-  Regather();
+  const Status error =
+      Error(StatusCode::kUnavailable, "{} cannot keep a link to {}{}", member.Name(), reason,
+            member.is_trainer() ? "; check that pserver's --advertise" : "");
+  if (!member.is_trainer()) return error;
+  DropTrainer(member, error);
   return OkStatus();
 }
 
@@ -184,8 +207,9 @@ StatusOr<bool> Coordinator::Work() {
     // One Ready that asks for it makes every pserver save.
     Send(pservers_[0], &proto::Envelope::mutable_save, saver_.Order());
   }
-  if (saver_.busy()) return false;
+  // Fencing cannot wait for the saver: trainers that go on may keep it busy for ever.
   if (phase_ == Phase::kGathering) RETURN_IF_ERROR(Gather());
+  if (saver_.busy()) return false;
   if (phase_ == Phase::kFencing && answers_.size() == pservers_.size()) Load();
   if (phase_ == Phase::kRunning) RETURN_IF_ERROR(FinishIfDone());
   return false;
@@ -196,11 +220,15 @@ Status Coordinator::Gather() {
   const absl::Time now = environment_.now();
   if (run_.finished) {
     // Members that are on their way should hear of it too, rather than wait in vain.
-    if (missing.empty() || now - gathering_since_ >= kGraceWhenFinished) Dismiss({});
+    if (missing.empty() || now - gathering_since_ >= kGrace) Dismiss({});
     return OkStatus();
   }
   if (stopping_ && (!missing.empty() || !(started_ || inherited_))) {
-    if (started_ && saves_on_stop_) LogWarning("cannot save without {}", missing);
+    // The members of a coordinator that has just died are about to come back, with their state.
+    const bool interrupted = run_.record.generation() > 0 && !run_.record.has_finished_step();
+    const bool may_rejoin = !started_ && interrupted && !missing.empty();
+    if (saver_.busy() || (may_rejoin && now - gathering_since_ < kGrace)) return OkStatus();
+    if ((started_ || inherited_) && saves_on_stop_) LogWarning("cannot save without {}", missing);
     Dismiss(*stopping_);
     return OkStatus();
   }
@@ -329,11 +357,15 @@ void Coordinator::Start() {
 }
 
 Status Coordinator::OnEvaluation(const proto::Evaluation& evaluation) {
-  std::map<int, proto::MetricSums>& parts = evaluations_[evaluation.step()];
-  parts[evaluation.part()] = evaluation.sums();
-  if (parts.size() < run_.record.arithmetic().micro_batches()) return OkStatus();
+  std::map<int, proto::Evaluation>& parts = evaluations_[evaluation.step()];
+  telemetry::Merge(evaluation.sums(), *parts[evaluation.part()].mutable_sums());
+  parts[evaluation.part()].set_partial(evaluation.partial());
+  if (parts.size() < run_.record.arithmetic().micro_batches() ||
+      std::ranges::any_of(parts, [](const auto& part) { return part.second.partial(); })) {
+    return OkStatus();
+  }
   proto::MetricSums total;
-  for (const auto& [part, sums] : parts) telemetry::Merge(sums, total);
+  for (const auto& [index, part] : parts) telemetry::Merge(part.sums(), total);
   evaluations_.erase(evaluation.step());
   evaluated_step_ = evaluation.step();
   const telemetry::Metrics metrics = telemetry::Summarize(run_.job, total);

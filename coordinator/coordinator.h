@@ -43,11 +43,13 @@ class Coordinator final : public rpc::Role {
   void Fail(const Status& error) override;
 
   Status OnReport(const Member& member, const proto::Envelope& report);
+  Status OnFailure(const Member& member, const proto::Outcome& outcome);
   void OnSaveRequest(rpc::LinkId caller, const proto::SaveRequest& request);
 
   // Membership.
   void OnJoin(Member member);
   Status OnLinkLost(const Member& member, const std::string& reason);
+  void DropTrainer(const Member& trainer, const Status& error);
   void Stop(rpc::Ending ending, bool save = true);
   void Regather();
   Status Gather();
@@ -99,7 +101,7 @@ class Coordinator final : public rpc::Role {
   // The last step known to be complete.
   int64_t step_ = 0;
   // By step, then by part.
-  std::map<int64_t, std::map<int, proto::MetricSums>> evaluations_;
+  std::map<int64_t, std::map<int, proto::Evaluation>> evaluations_;
   int64_t evaluated_step_ = -1;
 };
 

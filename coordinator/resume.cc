@@ -20,13 +20,22 @@ bool IsUnder(const std::string& key, std::string_view section) {
 bool MayChange(const std::string& key) {
   if (key == "optimizer.type" || key == "train.batch_size") return false;
   // Files count by their content, wherever they are.
-  for (const char* section : {"optimizer", "train", "checkpoint", "metrics", "data.train",
-                              "data.eval", "data.eval_examples", "data.cache"}) {
+  for (const char* section : {"optimizer", "train", "checkpoint", "metrics", "group_by",
+                              "data.train", "data.eval", "data.eval_examples", "data.cache"}) {
     if (IsUnder(key, section)) return true;
+  }
+  for (const char* policy : {".admit_after", ".max_age", ".max_rows"}) {
+    if (IsUnder(key, "model") && key.ends_with(policy)) return true;
   }
   return (IsUnder(key, "model") &&
           (key.ends_with(".optimizer") || key.find(".optimizer.") != std::string::npos)) ||
          (IsUnder(key, "loss") && key.ends_with(".weight"));
+}
+
+// A list of files may have thousands.
+std::string Brief(const std::string& value) {
+  constexpr size_t kLongest = 200;
+  return value.size() <= kLongest ? value : fmt::format("{:.{}}...", value, kLongest);
 }
 
 std::string OptimizerState(const proto::Variable& variable) {
@@ -43,8 +52,8 @@ Changes Compare(const proto::Manifest& saved, const proto::Job& job,
   Changes changes;
   for (const job::Difference& difference : job::Differences(saved.job(), job)) {
     (MayChange(difference.key) ? changes.allowed : changes.refused)
-        .push_back(fmt::format("{} was {} and is now {}", difference.key, difference.before,
-                               difference.after));
+        .push_back(fmt::format("{} was {} and is now {}", difference.key, Brief(difference.before),
+                               Brief(difference.after)));
   }
   if (const std::string change = data::DescribeChange(saved.data(), data); !change.empty()) {
     changes.refused.push_back("the training data has changed: " + change);

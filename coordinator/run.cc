@@ -10,10 +10,29 @@
 
 #include "checkpoint/warm_start.h"
 #include "coordinator/resume.h"
+#include "data/files.h"
 #include "graph/workload.h"
+#include "job/yaml.h"
 
 namespace oarlock::coordinator {
 namespace {
+
+// Once, so that a file which appears later is no part of the run, whoever joins it.
+Status ExpandGlobs(proto::Data& data) {
+  for (proto::Source* source : {data.has_train() ? data.mutable_train() : nullptr,
+                                data.has_eval() ? data.mutable_eval() : nullptr}) {
+    if (source == nullptr) continue;
+    ASSIGN_OR_RETURN(const data::FileLists lists,
+                     data::ListFiles(*source, data.format(), /*need_labels=*/true));
+    // A message can hold only names that are text; any other is left to its glob.
+    if (!std::ranges::all_of(lists.examples, job::IsText) ||
+        !std::ranges::all_of(lists.labels, job::IsText))
+      continue;
+    source->mutable_files()->Assign(lists.examples.begin(), lists.examples.end());
+    source->mutable_labels()->Assign(lists.labels.begin(), lists.labels.end());
+  }
+  return OkStatus();
+}
 
 Status MatchStart(Storage& storage, Run& run) {
   const proto::InitFrom& rules = run.job.train().init_from();
@@ -70,7 +89,12 @@ Status ResumeBefore(Storage& storage, int64_t limit, Run& run) {
   }
   // A best checkpoint that is gone, or damaged, must not keep others from taking its place.
   const proto::RunRecord::Best& best = run.record.best();
-  if (best.metric() != run.job.checkpoint().keep_best() || !run.checkpoint ||
+  const bool other_data = std::ranges::any_of(
+      run.changes, [](const std::string& change) { return change.starts_with("data.eval"); });
+  if (other_data && run.record.has_best()) {
+    run.changes.push_back(fmt::format("so step {} no longer counts as the best", best.step()));
+  }
+  if (other_data || best.metric() != run.job.checkpoint().keep_best() || !run.checkpoint ||
       best.step() > run.checkpoint->step ||
       std::ranges::count(checkpoints, best.step(), &checkpoint::Listed::step) == 0) {
     run.record.clear_best();
@@ -88,6 +112,8 @@ std::string Run::FinishedText() const {
 }
 
 StatusOr<Run> OpenRun(Storage& storage, proto::Job job, const std::string& folder) {
+  if (!job::IsText(folder)) return BadInput("the output folder's path is not UTF-8 text");
+  RETURN_IF_ERROR(ExpandGlobs(*job.mutable_data()));
   ASSIGN_OR_RETURN(graph::Workload workload, graph::OpenWorkload(job));
   Run run = {.job = std::move(job),
              .folder = folder,
@@ -150,8 +176,10 @@ StatusOr<proto::RunRecord> ReadRecord(Storage& storage, const std::string& folde
       !record.id().empty()) {
     return record;
   }
-  return BadInput("{}: is damaged, or is not Oarlock's; once the job is stopped it may be deleted",
-                  RecordPath(folder));
+  return BadInput(
+      "{}: is damaged, or is not Oarlock's; once the job is stopped it may be deleted, at the cost "
+      "of keep_best's record",
+      RecordPath(folder));
 }
 
 Status WriteRecord(Storage& storage, const Run& run) {

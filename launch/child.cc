@@ -32,9 +32,6 @@ StatusOr<pid_t> Spawn(const ChildSpec& spec) {
   if (getppid() != parent) _exit(1);
   setpgid(0, 0);
   std::signal(SIGTTOU, SIG_IGN);  // It writes to the terminal from the background.
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
   if (log.valid()) {
     dup2(log.get(), STDOUT_FILENO);
     dup2(log.get(), STDERR_FILENO);

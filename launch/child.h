@@ -20,7 +20,8 @@ struct ChildSpec {
 };
 
 // Runs this program again, as a child that cannot outlive the calling thread. It has a process
-// group of its own, so that a terminal's signals reach only the caller.
+// group of its own, so that a terminal's signals reach only the caller. Signals that the caller
+// blocks stay pending in the child until it is ready for them.
 StatusOr<pid_t> Spawn(const ChildSpec& spec);
 
 // The last error in a child's log, or else the log's last line.

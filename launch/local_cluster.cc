@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "base/descriptor.h"
+#include "base/storage.h"
 #include "launch/supervisor.h"
 #include "rpc/credentials.h"
 
@@ -61,6 +62,7 @@ StatusOr<int> RunLocalCluster(const LocalCluster& cluster) {
   RETURN_IF_ERROR(folder.Make());
   ASSIGN_OR_RETURN(const std::string address,
                    cluster.tcp ? FreeLoopbackAddress() : "unix:" + folder / "coordinator");
+  RETURN_IF_ERROR(LocalStorage().WriteAll(folder / "job", cluster.resolved_job));
   Arguments common = cluster.common_arguments;
   if (cluster.tcp && cluster.insecure) {
     common.emplace_back("--insecure");
@@ -100,7 +102,7 @@ StatusOr<int> RunLocalCluster(const LocalCluster& cluster) {
       .arguments = command(
           {"coordinator", "--out", cluster.output_folder, "--listen", address, "--trainers",
            std::to_string(cluster.trainers), "--pservers", std::to_string(cluster.pservers)},
-          cluster.coordinator_arguments),
+          {"--resolved", folder / "job", "--", cluster.job_file}),
       .log = logs / "coordinator.log",
       .shares_output = true};
   return Supervise(coordinator, members, cluster.output_folder + "/metrics.jsonl");

@@ -9,6 +9,9 @@ namespace oarlock::launch {
 
 // A whole job on this host.
 struct LocalCluster {
+  std::string job_file;
+  // A coordinator that starts again must not see what has become of the file, or of its globs.
+  std::string resolved_job;
   std::string output_folder;
   int trainers = 1;
   int pservers = 1;
@@ -16,7 +19,6 @@ struct LocalCluster {
   bool tcp = false;
   bool insecure = false;
   // Passed on, besides the addresses, counts and credentials.
-  std::vector<std::string> coordinator_arguments;
   std::vector<std::string> trainer_arguments;
   std::vector<std::string> common_arguments;
 };

@@ -61,6 +61,9 @@ StatusOr<int> Process::Run(rpc::Role& role) {
     const auto before = std::signal(number, [](int caught) { pending_signal = caught; });
     if (number == SIGHUP && before == SIG_IGN) std::signal(number, SIG_IGN);  // Under nohup.
   }
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // Training outlives whoever reads its log.
   while (!role.ending()) {
     if (const int number = pending_signal.exchange(0); number != 0) role.Signal(number);

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
-#include <optional>
+#include <span>
 
 #include "base/log.h"
 #include "launch/process.h"
@@ -67,18 +67,23 @@ class Supervisor {
     for (Child& child : children_) {
       ASSIGN_OR_RETURN(child.pid, Spawn(child.spec));
     }
-    const Child& coordinator = children_[0];
+    Child& coordinator = children_[0];
+    Status failure;
     while (Wait()) {
       if (coordinator.pid == 0 && WIFEXITED(coordinator.status)) {
         const int status = WEXITSTATUS(coordinator.status);
         if (status == 0) AwaitMembers();
+        if (status == ExitStatusOfSignal(stop_signal_)) RETURN_IF_ERROR(failure);
         return status;
       }
-      if (coordinator.pid == 0 && stop_signal_ != 0) break;
-      for (Child& child : children_) {
-        if (child.pid == 0 && stop_signal_ == 0 && Clock::now() >= child.due) {
-          RETURN_IF_ERROR(Restart(child));
-        }
+      if (coordinator.pid == 0) {  // Even a job that is stopping needs one, to save.
+        RETURN_IF_ERROR(Restart(coordinator));
+        if (stop_signal_ != 0) kill(coordinator.pid, stop_signal_);
+      }
+      for (Child& member : std::span(children_).subspan(1)) {
+        if (member.pid != 0 || stop_signal_ != 0 || Clock::now() < member.due) continue;
+        failure = Restart(member);
+        if (!failure.ok()) Stop(SIGTERM);
       }
     }
     return ExitStatusOfSignal(stop_signal_);
@@ -92,9 +97,7 @@ class Supervisor {
     const int number = sigtimedwait(&signals_, nullptr, &kMoment);
     if (number > 0 && number != SIGCHLD) {
       if (stop_signal_ == 0) {
-        stop_signal_ = number;
-        stopped_at_ = Clock::now();
-        if (children_[0].pid != 0) kill(children_[0].pid, number);
+        Stop(number);
       } else if (number == SIGINT && Clock::now() - stopped_at_ > kEcho) {
         LogWarning("interrupted again: not waiting for the save");
         return false;
@@ -107,6 +110,12 @@ class Supervisor {
       child.due = Clock::now() + (at_once ? milliseconds(0) : kExitGrace);
     }
     return true;
+  }
+
+  void Stop(int signal) {
+    stop_signal_ = signal;
+    stopped_at_ = Clock::now();
+    if (children_[0].pid != 0) kill(children_[0].pid, signal);
   }
 
   void AwaitMembers() {

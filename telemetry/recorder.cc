@@ -16,6 +16,10 @@ constexpr double kLongestIntervalSeconds = 30;
 constexpr double kRedrawSeconds = 0.2;
 constexpr double kPlainLineSeconds = 2;
 
+constexpr int64_t kMostSummaryBytes = 1 << 16;
+
+std::string SummaryPath(const std::string& folder) { return folder + "/summary.json"; }
+
 Json ToJson(const Metrics& metrics) {
   Json object = Json::object();
   for (const auto& [name, value] : metrics) object[name] = value;
@@ -107,14 +111,21 @@ Status Recorder::WriteSummary(const Summary& summary) {
                {"eval", ToJson(evaluated_step_ == summary.step ? evaluation_ : Metrics())},
                {"restarts", summary.restarts},
                {"finished", summary.finished}};
+  if (all_.steps == 0) {  // It only evaluated or saved, so the last start's rate still stands.
+    const Json last =
+        Json::parse(storage_.ReadAll(SummaryPath(options_.folder), kMostSummaryBytes).value_or(""),
+                    nullptr, /*allow_exceptions=*/false);
+    for (const char* key : {"samples_per_second", "training_seconds"}) {
+      if (last.contains(key)) json[key] = last[key];
+    }
+  }
   if (summary.best_step) json["best_step"] = *summary.best_step;
-  return storage_.WriteAll(options_.folder + "/summary.json", json.dump(2) + "\n");
+  return storage_.WriteAll(SummaryPath(options_.folder), json.dump(2) + "\n");
 }
 
 StatusOr<std::string> ReadSummary(Storage& storage, const std::string& folder, bool as_json) {
-  constexpr int64_t kMostBytes = 1 << 16;
-  const std::string path = folder + "/summary.json";
-  ASSIGN_OR_RETURN(std::string text, storage.ReadAll(path, kMostBytes));
+  const std::string path = SummaryPath(folder);
+  ASSIGN_OR_RETURN(std::string text, storage.ReadAll(path, kMostSummaryBytes));
   if (as_json) return text;
   try {
     const Json json = Json::parse(text);

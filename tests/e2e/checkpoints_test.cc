@@ -73,7 +73,7 @@ class CheckpointsTest : public JobTest, public ::testing::WithParamInterface<std
 };
 
 TEST_P(CheckpointsTest, SaveWaitsForACheckpointWhileTheJobGoesOn) {
-  EXPECT_TRUE(Refused(Oarlock({"save", out_}), {"no job has run there"}));
+  EXPECT_TRUE(Refused(Oarlock({"save", out_}), {"no job has started"}));
   Running job(Train({"train.steps=1e8", "train.log_every=1"}) + Strings{"--transport", "tcp"});
   ASSERT_TRUE(Eventually([&] { return LastLoggedStep(out_) > 0; }));
   for (int round = 0; round < 2; ++round) {
@@ -174,6 +174,18 @@ TEST_P(CheckpointsTest, AConvertedCheckpointIsTheSameAndOneOfWeightsAloneStillPr
   const Result served = Oarlock({"eval", job_, "--checkpoint", weights, "--json"});
   ASSERT_TRUE(Succeeded(served));
   EXPECT_EQ(served.out, Oarlock({"eval", job_, "--checkpoint", out_, "--json"}).out);
+}
+
+TEST_P(CheckpointsTest, EvalReadsTheJobsOwnStartAsTrainingWouldByAnyPath) {
+  ASSERT_TRUE(Succeeded(Oarlock(Train({"train.steps=3"}))));
+  const Result renamed = Oarlock(
+      Job("eval",
+          {"model.out.name=head", "loss.in=head",
+           fmt::format("train.init_from={{path: {}/../out, rename: {{from: out, to: head}}}}",
+                       out_)}) +
+      Strings{"--checkpoint", out_});
+  ASSERT_TRUE(Succeeded(renamed));
+  EXPECT_EQ(renamed.out, Oarlock({"eval", job_, "--checkpoint", out_}).out);
 }
 
 TEST_P(CheckpointsTest, PlanReportsWhatARestoreWouldLoadSkipAndLack) {

@@ -96,6 +96,45 @@ TEST_F(ClusterTest, KilledRolesStartAgainAndTheBitsAreTheSame) {
   EXPECT_EQ(ReadJson(out_ + "/summary.json")["restarts"], 3);
 }
 
+TEST_F(ClusterTest, ANewFileOrAnEditedJobChangesNothingForProcessesThatStartAgain) {
+  Running job(Train(2, 1) + endless_ + Strings{"--set", "data.train=" + folder_ / "rows*.csv"});
+  ASSERT_TRUE(Passes(5));
+  const std::string original = ReadFile(job_);
+  std::filesystem::copy(folder_ / "rows.csv", folder_ / "rows-2.csv");
+  folder_.Write("job.yaml", "no longer a job");
+  for (const char* role : {"trainer", "coordinator"}) {
+    kill(job.Children(role).at(0), SIGKILL);
+    ASSERT_TRUE(Passes(LastLoggedStep(out_) + 150)) << role;
+  }
+  folder_.Write("job.yaml", original);
+  StopAndCompare(job);
+}
+
+TEST_F(ClusterTest, AStopSavesEvenIfSavesNeverPauseOrTheCoordinatorHasJustDied) {
+  for (const bool kill_first : {false, true}) {
+    Running job(Train(1, 2) + endless_ +
+                Strings{"--set", kill_first ? "checkpoint={}"
+                                            : "checkpoint={every_steps: 1, layout: combined}"});
+    ASSERT_TRUE(Passes(LastLoggedStep(out_) + 20));
+    const int64_t reached = LastLoggedStep(out_);
+    if (kill_first) kill(job.Children("coordinator").at(0), SIGKILL);
+    StopAndCompare(job);
+    EXPECT_GE(ReadJson(out_ + "/summary.json")["step"], reached);
+  }
+}
+
+TEST_F(ClusterTest, ATrainerThatCannotDoItsWorkLeavesAndTheJobGoesOn) {
+  Running job(Train(1, 1) + endless_);
+  ASSERT_TRUE(Passes(5));
+  setenv("OARLOCK_CACHE", (job_ + "/not-a-folder").c_str(), /*replace=*/1);
+  const Result extra = Oarlock({"trainer", "--device", "cpu", "--coordinator",
+                                ReadJson(out_ + "/run.json")["contact"]["address"]});
+  setenv("OARLOCK_CACHE", (folder_ / "cache").c_str(), /*replace=*/1);
+  EXPECT_EQ(extra.status, 1);
+  ASSERT_TRUE(Passes(LastLoggedStep(out_) + 150));
+  EXPECT_THAT(StopAndCompare(job).err, HasSubstr("going on without a trainer"));
+}
+
 TEST_F(ClusterTest, AFrozenTrainerIsNamedAndIsHarmlessWhenItWakes) {
   Running job(Train(2, 2) + endless_ + Strings{"--liveness-timeout", "2"});
   ASSERT_TRUE(Passes(5));
