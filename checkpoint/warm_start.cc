@@ -76,7 +76,7 @@ class Matcher {
     // A table with no slots may still have steps and sightings.
     const bool has_slots = !variable.slots().empty();
     const bool slots = rules_.optimizer_state() && (has_slots || IsTable(variable)) &&
-                       !(may_lack && !HasEverySlot(stored));
+                       (!may_lack || HasEverySlot(stored));
     const auto found =
         FindTensors(source_, stored, slots ? Wanted::kValuesAndSlots : Wanted::kValues);
     if (tensor == name && !transposed) RETURN_IF_ERROR(found.status());
