@@ -38,7 +38,9 @@ struct Planned {
 
 // Gives the manifest one shard for each variable, and returns the file's tensors in their order.
 StatusOr<std::vector<Planned>> Plan(proto::Manifest& manifest, const Reader& source) {
+  // Integers go first, so that every tensor is aligned for readers that map the file.
   std::vector<Planned> plan;
+  std::vector<Planned> floating;
   manifest.clear_shards();
   for (const proto::Variable& variable : manifest.variables()) {
     proto::ShardFile& shard = *manifest.add_shards() = WholeOutline(variable, source);
@@ -51,11 +53,11 @@ StatusOr<std::vector<Planned>> Plan(proto::Manifest& manifest, const Reader& sou
       proto::ShardFile::Tensor& record = *shard.add_tensors();
       record.set_name(tensor.name);
       record.set_checksums(*checksums);
-      plan.push_back({std::move(tensor), *std::move(checksums)});
+      std::vector<Planned>& group = tensor.integer() ? plan : floating;
+      group.push_back({std::move(tensor), *std::move(checksums)});
     }
   }
-  // So that every tensor is aligned, for readers that map the file.
-  std::ranges::stable_partition(plan, [](const Planned& each) { return each.tensor.integer(); });
+  std::ranges::move(floating, std::back_inserter(plan));
   return plan;
 }
 

@@ -161,8 +161,10 @@ Status ReadTable(const Reader& source, const proto::Origin& origin, const proto:
       std::vector<SavedTensor> tensors,
       FindTensors(source, stored, origin.slots() ? Wanted::kValuesAndSlots : Wanted::kValues));
   const int slots = origin.slots() ? table.slots_size() : 0;
-  const auto sighted = std::ranges::stable_partition(tensors, std::not_fn(&SavedTensor::sighted));
-  RETURN_IF_ERROR(ReadBlocks(source, {tensors.begin(), sighted.begin()}, slots, buckets, use));
+  std::vector<SavedTensor> sighted;
+  std::ranges::copy_if(tensors, std::back_inserter(sighted), &SavedTensor::sighted);
+  std::erase_if(tensors, std::mem_fn(&SavedTensor::sighted));
+  RETURN_IF_ERROR(ReadBlocks(source, tensors, slots, buckets, use));
   return sighted.empty() ? OkStatus() : ReadBlocks(source, sighted, slots, buckets, use);
 }
 
