@@ -147,6 +147,11 @@ class LocalStorageImpl final : public Storage {
     return S_ISDIR(facts.st_mode) ? Entry::kFolder : Entry::kFile;
   }
 
+  bool IsLink(const std::string& path) override {
+    std::error_code absent;
+    return fs::is_symlink(path, absent);
+  }
+
   StatusOr<std::vector<std::string>> List(const std::string& folder) override {
     std::vector<std::string> names;
     std::error_code error;

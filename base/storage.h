@@ -49,6 +49,8 @@ class Storage {
 
   virtual ~Storage() = default;
   virtual Entry Find(const std::string& path) = 0;
+  // Whether the path only points at something that lives elsewhere.
+  virtual bool IsLink(const std::string& /*path*/) { return false; }
   // The names in a folder, sorted; none if it is missing.
   virtual StatusOr<std::vector<std::string>> List(const std::string& folder) = 0;
   virtual StatusOr<std::unique_ptr<ReadableFile>> Open(const std::string& path) = 0;

@@ -13,6 +13,7 @@ namespace {
 // What other attempts left in a folder: unfinished files, and the shards that `manifest`, if there
 // is one, does not list. A user's own files stay.
 Status RemoveStrays(Storage& storage, const std::string& folder, const proto::Manifest* manifest) {
+  if (manifest != nullptr && storage.IsLink(folder)) return OkStatus();  // It is another run's.
   std::set<std::string_view> listed;
   if (manifest != nullptr) {
     for (const proto::ShardFile& shard : manifest->shards()) listed.insert(shard.file());
@@ -52,7 +53,7 @@ Status RemoveSave(Storage& storage, const std::string& output_folder, int64_t st
   RETURN_IF_ERROR(storage.Remove(CombinedPath(output_folder, step)));
   // Removing a folder is not atomic. Once the manifest has gone, what a crash leaves is mere
   // debris.
-  RETURN_IF_ERROR(storage.Remove(ManifestPath(folder)));
+  if (!storage.IsLink(folder)) RETURN_IF_ERROR(storage.Remove(ManifestPath(folder)));
   return storage.Remove(folder);
 }
 

@@ -74,6 +74,12 @@ Status Resume(Storage& storage, const checkpoint::Listed& listed, Run& run) {
 Status ResumeBefore(Storage& storage, int64_t limit, Run& run) {
   ASSIGN_OR_RETURN(const auto checkpoints, checkpoint::List(storage, run.folder));
   run.checkpoint.reset();
+  if (const int64_t saved = run.record.saved_step();
+      run.record.has_saved_step() && saved < limit &&
+      (checkpoints.empty() || checkpoints.back().step < saved)) {
+    run.damage.push_back(fmt::format("{}: the checkpoint of step {}, or its manifest, is missing",
+                                     run.folder, saved));
+  }
   for (const checkpoint::Listed& listed : std::views::reverse(checkpoints)) {
     if (listed.step >= limit) continue;
     const Status status = Resume(storage, listed, run);

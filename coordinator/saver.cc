@@ -134,6 +134,8 @@ Status Saver::OnPublished(int64_t step, int64_t ticket, std::string path) {
   });
   if (callers_.empty()) RestartClock();
   prune_wanted_ = true;
+  run_.record.set_saved_step(step);
+  RETURN_IF_ERROR(WriteRecord(environment_.storage, run_));
   return keeper_.OnPublished(step);
 }
 

@@ -163,6 +163,32 @@ TEST_P(SavingTest, WithNothingOlderDamageIsAnErrorAndNeverAFreshStart) {
   EXPECT_THAT(Steps(), ElementsAre(3));
 }
 
+TEST_P(SavingTest, ACheckpointThatHasVanishedIsDamageToo) {
+  ASSERT_OK(Train(3));
+  fs::remove(GetParam() == "combined" ? FileOf(3)
+                                      : out_ + "/checkpoints/step-00000003/manifest.json");
+  EXPECT_TRUE(Fails(Train(6), StatusCode::kDataLoss, "step 3", "missing", "no older checkpoint"));
+}
+
+TEST_P(SavingTest, PruningALinkToAnotherRunsCheckpointLeavesThatWhole) {
+  const std::string other = folder_ / "other";
+  ASSERT_OK(Simulate(job_, {"train.steps=2", "checkpoint.layout=" + GetParam()}, other));
+  const fs::path linked = Unwrap(checkpoint::List(LocalStorage(), other)).at(0).path;
+  fs::create_directories(out_ + "/checkpoints");
+  fs::create_symlink(linked, out_ / ("checkpoints" / linked.filename()));
+  ASSERT_OK(Train(4, {"checkpoint.keep=1"}));
+  EXPECT_THAT(Steps(), ElementsAre(4));
+  EXPECT_TRUE(SameBits(ReadTensors(other), Reference(2)));
+}
+
+TEST_P(SavingTest, ACheckpointOfTheFirstFormatStillResumes) {
+  const std::string fixtures = SourcePath("tests/checkpoint/format-1/");
+  fs::copy(fixtures + GetParam(), out_, fs::copy_options::recursive);
+  ASSERT_OK(Simulate(fixtures + "job.yaml", {"train.steps=8", "train.log_every=1"}, out_, {1, 2}));
+  EXPECT_EQ(ReadJsonLines(out_ + "/metrics.jsonl")[0]["step"], 6);
+  EXPECT_EQ(Steps().back(), 8);
+}
+
 TEST_P(SavingTest, TheDebrisOfAFailedSaveGoesAndItsStepSavesAgain) {
   ASSERT_OK(Train(2));
   const std::string stray = folder_.Write("out/checkpoints/step-00000004/.1-1.partial", "cut");
