@@ -1,4 +1,4 @@
-"""Times saves and restores of 2 GiB of state, beside PyTorch's DCP and a plain write and sync.
+"""Times saves and restores of 2 GiB, beside PyTorch's DCP and a plain write and sync.
 
 Oarlock runs as a coordinator, two pservers and a trainer. The two take turns.
 """
@@ -17,12 +17,27 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from run import BENCH, RunError, execute, say
 
 Figures = dict[str, float]
 PSERVERS = ("pserver-0", "pserver-1")
-STEPS_AROUND_A_SAVE = 8
+
+
+class Case(NamedTuple):
+    job: str
+    layout: str
+    # Until the state has its full size, and then for about as long as a save takes.
+    warm_steps: int
+    calm_steps: int
+
+
+CASES = {
+    "Dense, `per-variable`": Case("checkpoint-dense.yaml", "per-variable", 8, 8),
+    "Dense, `combined`": Case("checkpoint-dense.yaml", "combined", 8, 8),
+    "A table, `per-variable`": Case("checkpoint-table.yaml", "per-variable", 300, 300),
+}
 # A label, Oarlock's figure, and the peer's that it is held against.
 ROWS = [
     ("Longest delay to a step, s", "delay", "async_stall_s", "DCP's pause"),
@@ -40,11 +55,12 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
     while not condition():
         if time.monotonic() > deadline:
             raise RunError(f"gave up waiting for {what}")
-        time.sleep(0.05)
+        time.sleep(0.25)  # Seldom, so that looking does not delay the steps.
 
 
 class Cluster:
-    def __init__(self, program: Path, folder: Path) -> None:
+    def __init__(self, program: Path, job: Path, folder: Path) -> None:
+        self.job = job
         self.program, self.folder, self.out = program, folder, folder / "out"
         self.address = f"unix:{folder}/socket"
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
@@ -60,7 +76,7 @@ class Cluster:
         try:
             self.start(
                 "coordinator",
-                *("coordinator", BENCH / "checkpoint-job.yaml", "--out", self.out),
+                *("coordinator", self.job, "--out", self.out),
                 *("--listen", self.address, "--trainers", "1", "--pservers", "2"),
                 *(f"--set={change}" for change in changes),
             )
@@ -76,7 +92,8 @@ class Cluster:
     def step_seconds(self) -> list[float]:
         path = self.out / "metrics.jsonl"
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        return [1 / json.loads(line)["samples_per_second"] for line in lines]
+        phases = ("input_seconds", "compute_seconds", "wait_seconds")
+        return [sum(step[phase] for phase in phases) for step in map(json.loads, lines)]
 
     def take_steps(self, count: int) -> list[float]:
         before = len(self.step_seconds())
@@ -107,11 +124,11 @@ class Cluster:
         return usage.ru_maxrss / 1024
 
 
-def measure(program: Path, folder: Path, layout: str) -> Figures:
-    cluster, figures = Cluster(program, folder), {}
+def measure(program: Path, folder: Path, case: Case) -> Figures:
+    cluster, figures, layout = Cluster(program, BENCH / case.job, folder), {}, case.layout
     with cluster.running(f"checkpoint.layout={layout}", "checkpoint.keep=2"):
-        cluster.take_steps(3)
-        calm = cluster.take_steps(STEPS_AROUND_A_SAVE)
+        cluster.take_steps(case.warm_steps)
+        calm = cluster.take_steps(case.calm_steps)
         before = len(cluster.step_seconds())
         cluster.save()
         cluster.take_steps(2)
@@ -143,12 +160,11 @@ def markdown(runs: dict[str, list[Figures]]) -> str:
         low, middle, high = (f"{f(values):.{digits}f}" for f in (min, statistics.median, max))
         return f"{middle} ({low}-{high})"
 
-    lines = ["| | `per-variable` | `combined` | Peer |", "|---|---|---|---|"]
+    lines = [f"| | {' | '.join(CASES)} | Peer |", "|---" * (len(CASES) + 2) + "|"]
     for label, ours, theirs, peer in ROWS:
         against = f"{peer}: {cell('peer', theirs)}" if theirs else ""
-        lines.append(
-            f"| {label} | {cell('per-variable', ours)} | {cell('combined', ours)} | {against} |"
-        )
+        cells = [label, *(cell(name, ours) for name in CASES), against]
+        lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + f"\n\nMedian and range of {len(runs['peer'])} alternating runs."
 
 
@@ -159,7 +175,7 @@ def main() -> None:
     parser.add_argument("--oarlock", type=Path, default=BENCH.parent / "build/bin/oarlock")
     parser.add_argument("--json", action="store_true", help="print every run as JSON")
     args = parser.parse_args()
-    runs: dict[str, list[Figures]] = {"per-variable": [], "combined": [], "peer": []}
+    runs: dict[str, list[Figures]] = {name: [] for name in (*CASES, "peer")}
     try:
         for _ in range(args.rounds):
             for system, figures in runs.items():
@@ -170,7 +186,9 @@ def main() -> None:
                             json.loads(execute([sys.executable, script, "--dir", folder]))
                         )
                     else:
-                        figures.append(measure(args.oarlock, Path(folder).absolute(), system))
+                        figures.append(
+                            measure(args.oarlock, Path(folder).absolute(), CASES[system])
+                        )
                 os.sync()
                 say(f"{system}: {figures[-1]}")
     except (RunError, OSError, subprocess.CalledProcessError) as error:

@@ -208,7 +208,7 @@ def markdown(run: dict[str, Any], results: list[Result]) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", default=["wide", "resnet"], help="default: wide resnet"
+        "workloads", nargs="*", default=["ctr", "wide", "resnet"], help="default: all three"
     )
     parser.add_argument(
         "--peers",

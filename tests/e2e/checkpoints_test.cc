@@ -188,6 +188,22 @@ TEST_P(CheckpointsTest, EvalReadsTheJobsOwnStartAsTrainingWouldByAnyPath) {
   EXPECT_EQ(renamed.out, Oarlock({"eval", job_, "--checkpoint", out_}).out);
 }
 
+TEST_P(CheckpointsTest, AnImportedPaddleModelStartsAJobWithItsLinearWeightsTransposed) {
+  const std::string model = SourcePath("../shared/paddle/pdmodel-lenet");
+  if (!fs::exists(model)) GTEST_SKIP() << "needs " << model;
+  const std::string imported = folder_ / "imported";
+  ASSERT_TRUE(
+      Succeeded(Oarlock({"ckpt", "import-paddle", model, imported, "--layout", GetParam()})));
+  ASSERT_TRUE(
+      Succeeded(Oarlock(Train({"train.steps=0", "model.fc1.units=84", "model.out.units=10",
+                               fmt::format("train.init_from={{path: {}, only: out.weight, rename: "
+                                           "{{from: linear_2.w_0, to: out.weight}}}}",
+                                           imported)}))));
+  const std::vector<float> theirs = ReadTensors(imported).at("linear_2.w_0");
+  const std::vector<float> ours = ReadTensors(out_).at("out.weight");
+  for (int at = 0; at < 840; ++at) ASSERT_EQ(ours.at(at), theirs.at(at % 84 * 10 + at / 84));
+}
+
 TEST_P(CheckpointsTest, PlanReportsWhatARestoreWouldLoadSkipAndLack) {
   ASSERT_TRUE(Succeeded(Oarlock(Train({"train.steps=1", "optimizer=sgd"}))));
   const Strings changed = {"model.out.name=head", "loss.in=head",
