@@ -26,7 +26,7 @@ TEST(LayersTest, AFolderIncludesOnlyLowerLayersAndItsOwnLibraries) {
   const std::map<std::string, int> layers = DocumentedLayers();
   ASSERT_GE(layers.size(), 14);
   const std::regex include(R"(#include (["<])([\w+]+)[/.].*)");
-  const std::regex arithmetic("oneapi|dnnl|hwy|cuda.*|cudnn.*|cublas.*|cub|nccl");
+  const std::regex arithmetic("oneapi|dnnl|cuda.*|cudnn.*|cublas.*|cub|nccl");
   for (const auto& [folder, layer] : layers) {
     for (const auto& entry : std::filesystem::recursive_directory_iterator(SourcePath(folder))) {
       if (!entry.is_regular_file()) continue;
