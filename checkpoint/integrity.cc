@@ -2,10 +2,7 @@
 
 #include <isa-l/crc.h>
 
-#include <algorithm>
-#include <bit>
 #include <climits>
-#include <cmath>
 
 namespace oarlock::checkpoint {
 
@@ -21,17 +18,6 @@ uint32_t Crc32c(Bytes bytes) {
 std::string ChunkChecksum(Bytes chunk) {
   const uint32_t checksum = Crc32c(chunk);
   return {reinterpret_cast<const char*>(&checksum), sizeof(checksum)};
-}
-
-std::optional<int64_t> FirstNonFinite(std::span<const float> values) {
-  // Adding one to an exponent of all ones carries into the sign. With no branch, this vectorises.
-  uint32_t carries = 0;
-  for (const float value : values) {
-    carries |= (std::bit_cast<uint32_t>(value) & 0x7f800000) + 0x00800000;
-  }
-  if (carries >> 31 == 0) return std::nullopt;
-  return std::ranges::find_if(values, [](float value) { return !std::isfinite(value); }) -
-         values.begin();
 }
 
 Status AsDamage(const Status& status) {
