@@ -6,6 +6,8 @@ Oarlock runs as a coordinator, two pservers and a trainer. The two take turns.
 import argparse
 import contextlib
 import json
+import mmap
+import multiprocessing
 import os
 import re
 import signal
@@ -58,6 +60,23 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
         time.sleep(0.25)  # Seldom, so that looking does not delay the steps.
 
 
+def touch_memory() -> None:
+    with mmap.mmap(-1, 6 << 30, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+
+
+def warm_free_memory() -> None:
+    """A virtual machine may hand free pages back to its host, and is then slow to use them again.
+
+    That would fall on whoever needs new memory: Oarlock's restore, and the peer's plain write.
+    """
+    # Apart, or this process's children would inherit its peak.
+    toucher = multiprocessing.Process(target=touch_memory)
+    toucher.start()
+    toucher.join()
+
+
 class Cluster:
     def __init__(self, program: Path, job: Path, folder: Path) -> None:
         self.job = job
@@ -89,16 +108,15 @@ class Cluster:
                 process.kill()
                 process.wait()
 
-    def step_seconds(self) -> list[float]:
+    def logged(self) -> list[bytes]:
         path = self.out / "metrics.jsonl"
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        phases = ("input_seconds", "compute_seconds", "wait_seconds")
-        return [sum(step[phase] for phase in phases) for step in map(json.loads, lines)]
+        return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
 
-    def take_steps(self, count: int) -> list[float]:
-        before = len(self.step_seconds())
-        wait_until(lambda: len(self.step_seconds()) >= before + count, "steps")
-        return self.step_seconds()[before:]
+    def take_steps(self, count: int) -> int:
+        """Returns how many had been logged before."""
+        before = len(self.logged())
+        wait_until(lambda: len(self.logged()) >= before + count, "steps")
+        return before
 
     def save(self) -> float:
         start = time.perf_counter()
@@ -126,13 +144,19 @@ class Cluster:
 
 def measure(program: Path, folder: Path, case: Case) -> Figures:
     cluster, figures, layout = Cluster(program, BENCH / case.job, folder), {}, case.layout
-    with cluster.running(f"checkpoint.layout={layout}", "checkpoint.keep=2"):
+    with cluster.running(f"checkpoint.layout={layout}", "checkpoint.keep=3"):
         cluster.take_steps(case.warm_steps)
-        calm = cluster.take_steps(case.calm_steps)
-        before = len(cluster.step_seconds())
+        cluster.save()  # As with the peer, it is the second save that is timed.
+        cluster.take_steps(2)
+        calm_from = cluster.take_steps(case.calm_steps)
+        saving_from = len(cluster.logged())
         cluster.save()
         cluster.take_steps(2)
-        figures["delay"] = max(cluster.step_seconds()[before:]) - statistics.median(calm)
+        # Only now, since parsing takes a core from the steps.
+        phases = ("input_seconds", "compute_seconds", "wait_seconds")
+        seconds = [sum(map(step.get, phases)) for step in map(json.loads, cluster.logged())]
+        calm = seconds[calm_from:saving_from]
+        figures["delay"] = max(seconds[saving_from:]) - statistics.median(calm)
         figures["noise"] = max(calm) - statistics.median(calm)
         # With no trainer, a save has the machine to itself, as the plain write does.
         cluster.processes["trainer"].send_signal(signal.SIGTERM)
@@ -142,6 +166,7 @@ def measure(program: Path, folder: Path, case: Case) -> Figures:
         with_saves = cluster.peak_mib(*PSERVERS)
 
     execute([program, "ckpt", "verify", cluster.out])  # The peer loads from the page cache too.
+    warm_free_memory()
     start = time.time()
     with cluster.running(f"checkpoint.layout={layout}"):
         figures["restore"] = max(map(cluster.loaded_at, PSERVERS)) - start
@@ -171,7 +196,7 @@ def markdown(runs: dict[str, list[Figures]]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="runs of each (default: 3)")
-    parser.add_argument("--dir", help="a folder on the disk to measure, with 8 GiB free")
+    parser.add_argument("--dir", help="a folder on the disk to measure, with 12 GiB free")
     parser.add_argument("--oarlock", type=Path, default=BENCH.parent / "build/bin/oarlock")
     parser.add_argument("--json", action="store_true", help="print every run as JSON")
     args = parser.parse_args()
@@ -180,6 +205,7 @@ def main() -> None:
         for _ in range(args.rounds):
             for system, figures in runs.items():
                 with tempfile.TemporaryDirectory(dir=args.dir) as folder:
+                    warm_free_memory()
                     if system == "peer":
                         script = BENCH / "peers/torch_checkpoint.py"
                         figures.append(
