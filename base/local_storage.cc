@@ -102,7 +102,8 @@ class LocalWritableFile final : public WritableFile {
       const size_t count = std::min(bytes.size(), kBlockBytes - filled_);
       std::memcpy(block_.get() + filled_, bytes.data(), count);
       bytes = bytes.subspan(count);
-      if ((filled_ += count) == kBlockBytes) RETURN_IF_ERROR(WriteBlock());
+      filled_ += count;
+      if (filled_ == kBlockBytes) RETURN_IF_ERROR(WriteBlock());
     }
     return OkStatus();
   }

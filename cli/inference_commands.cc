@@ -7,6 +7,8 @@
 #include "base/log.h"
 #include "checkpoint/reader.h"
 #include "cli/flags.h"
+#include "graph/scoring_inputs.h"
+#include "job/job.h"
 #include "telemetry/metrics.h"
 #include "trainer/predictions.h"
 #include "trainer/restored_model.h"
@@ -47,6 +49,13 @@ StatusOr<Session> Restore(const Flags& flags, const proto::Job& job, const graph
   ASSIGN_OR_RETURN(session.model,
                    trainer::RestoredModel::Create(LocalStorage(), *reader, *session.device, job,
                                                   model, fetches, dataset));
+  if (reader->manifest() != nullptr && reader->manifest()->has_job()) {
+    for (const job::Difference& change : job::Differences(reader->manifest()->job(), job)) {
+      if (!change.key.starts_with("data.inputs") && !change.key.starts_with("model")) continue;
+      LogWarning("{} was {:.200} in training, and is now {:.200}", change.key, change.before,
+                 change.after);
+    }
+  }
   LogInfo("weights from {}; device: {}", reader->path(), session.device->info().description);
   return session;
 }
@@ -99,7 +108,8 @@ StatusOr<std::unique_ptr<WritableFile>> CreateOutput(const Flags& flags,
 }
 
 StatusOr<int> Predict(const Flags& flags) {
-  ASSIGN_OR_RETURN(const proto::Job job, flags.job.Load());
+  ASSIGN_OR_RETURN(const proto::Job whole, flags.job.Load());
+  const proto::Job job = graph::WithoutScoringInputs(whole);
   ASSIGN_OR_RETURN(const auto dataset, data::OpenUnlabelled(job.data(), flags.input));
   ASSIGN_OR_RETURN(
       const graph::Model model,
@@ -112,7 +122,7 @@ StatusOr<int> Predict(const Flags& flags) {
                    trainer::PredictionTable::Create(model, flags.fetches, std::move(carried)));
 
   ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file, CreateOutput(flags, *dataset));
-  ASSIGN_OR_RETURN(Session session, Restore(flags, job, model, table.fetches(), *dataset));
+  ASSIGN_OR_RETURN(Session session, Restore(flags, whole, model, table.fetches(), *dataset));
   const auto write = [&](const std::string& text) {
     if (file != nullptr) return file->Append(BytesOf(text));
     fmt::print("{}", text);

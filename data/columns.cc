@@ -61,6 +61,11 @@ bool IsByName(const std::string& text) {
   return !AsNumber(from) || !AsNumber(to);
 }
 
+bool SpansNamedPositions(const std::string& text) {
+  const auto [from, to] = Ends(text);
+  return from != to && !Series::Between(from, to);
+}
+
 StatusOr<std::vector<std::string>> ExpandNames(const Texts& texts) {
   std::vector<std::string> names;
   for (const std::string& text : texts) {
@@ -99,6 +104,7 @@ std::vector<int32_t> ColumnMap::AbsentColumns(const Recipe& recipe) {
                                [&](const Texts* texts) { return !Find(*texts).ok(); });
   };
   const bool too_narrow = std::ssize(names_) > width_ ||
+                          (!recipe.UsesNames() && recipe.full_width > width_) ||
                           (!recipe.UsesNames() && std::ranges::any_of(recipe.data.inputs(), fails));
   if (!too_narrow) return {};
   width_ = kMostRowElements;

@@ -13,6 +13,9 @@ namespace oarlock::data {
 // Whether a name, number or range has a name in it.
 bool IsByName(const std::string& text);
 
+// Whether it is a range between two names that takes whatever columns lie between them.
+bool SpansNamedPositions(const std::string& text);
+
 // Writes out ranges such as I1..I13 and 1..26.
 StatusOr<std::vector<std::string>> ExpandNames(const Texts& texts);
 
@@ -26,6 +29,7 @@ class ColumnMap {
 
   // Of the columns that the file has.
   std::vector<std::string> FileNames() const;
+  int64_t absent_count() const { return std::ssize(absent_); }
 
  private:
   static constexpr int32_t kTwice = -1;

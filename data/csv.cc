@@ -1,5 +1,7 @@
 #include "data/csv.h"
 
+#include <ranges>
+
 #include "data/columns.h"
 #include "data/csv_layout.h"
 #include "data/row_encoder.h"
@@ -64,10 +66,28 @@ class CsvFile final : public TextFile {
       // With no label it is no example; but each row to predict for needs its answer.
       if ((!recipe_.drop_labels || cells.size() < width) && AllEmpty(cells)) continue;
       if (cells.size() < width || !AllEmpty(cells.subspan(width))) return BadWidth(chunk, record);
+      if (record.spans_lines()) RETURN_IF_ERROR(CheckHidesNoRows(chunk, record));
       RETURN_IF_ERROR(visit(record));
     }
     if (record.fault() == nullptr) return OkStatus();
     return BadInput("{}: {}", PlaceOf(chunk, record, record.cells().size() - 1), record.fault());
+  }
+
+  // Two stray quotes make one cell of all the rows between them.
+  Status CheckHidesNoRows(const Chunk& chunk, const RecordSplitter& record) const {
+    const auto [separator, newline] = layout_.dialect;
+    size_t lines = 0;
+    for (const auto line :
+         std::views::split(std::string_view(record.start(), record.position()), newline)) {
+      if (Trimmed({line.begin(), line.end()}).empty()) continue;
+      if (std::ranges::count(line, separator) + 1 != layout_.width) return OkStatus();
+      ++lines;
+    }
+    if (layout_.width == 1 || lines < 2) return OkStatus();
+    return BadInput(
+        "{}: a quoted cell runs over {} lines, each of which looks like a row; if its quotes are "
+        "part of the text, put each such cell in quotes and double those inside it",
+        PlaceOf(chunk, record, 0), lines);
   }
 
   int64_t LineOf(const Chunk& chunk, const char* position) const {

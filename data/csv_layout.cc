@@ -157,6 +157,19 @@ class TopReader {
     return evidence;
   }
 
+  // Labels that are not wanted still tell a header from a row, where the file has them.
+  Evidence WeighWithLabels(const Record& record, const CsvLayout& layout) const {
+    Evidence evidence = Weigh(record, layout);
+    if (evidence.checkable || !recipe_.drop_labels || layout.width != layout.names.size())
+      return evidence;
+    Recipe labelled = recipe_;
+    labelled.drop_labels = false;
+    CsvLayout whole = layout;
+    auto selections = Select(labelled, {static_cast<int64_t>(layout.width)}, layout.names);
+    if (selections.ok()) whole.selections = *std::move(selections);
+    return Weigh(record, whole);
+  }
+
   Reading Judge(const Record& record) const {
     if (!recipe_.names.empty()) return JudgeWithNames(record);
     if (Forbids(false) || (uses_names_ && !Forbids(true))) {
@@ -193,7 +206,7 @@ class TopReader {
           recipe_.names.size());
     }
     if (!reading.status.ok()) return reading;
-    const Evidence evidence = Weigh(record, reading.layout);
+    const Evidence evidence = WeighWithLabels(record, reading.layout);
     if (evidence.bad.empty()) reading.fit = Reading::Fit::kGood;
     if (Forbids(true)) return reading;
 
@@ -210,9 +223,12 @@ class TopReader {
     }
     const bool matches = 2 * placed > width;
     reading.is_header = matches || Forbids(false) || (evidence.good == 0 && !evidence.bad.empty());
+    if (!reading.is_header && !evidence.checkable && !record.has_number) {
+      reading.status = BadInput("cannot tell whether this line is a header; set 'header'");
+    }
     if (!reading.is_header) return reading;
     reading.fit = matches ? Reading::Fit::kGood : Reading::Fit::kMayBeHeader;
-    reading.is_doubtful = !matches && !Forbids(false);
+    reading.is_doubtful = !matches && !Forbids(false) && evidence.bad.size() == 1;
     if (misplaced != nullptr) {
       reading.status =
           BadInput("this header lacks a wanted name, and has {} elsewhere than 'names' does",
@@ -258,7 +274,8 @@ StatusOr<CsvLayout> ReadCsvLayout(const Recipe& recipe, ChunkReader& chunks) {
   }
   if (best.has_title) LogInfo("{}: passing over the title above line {}", chunks.path(), line);
   if (best.is_doubtful) {
-    LogWarning("{}:{}: taking this line for a header; set 'header' to say", chunks.path(), line);
+    return BadInput("{}:{}: this line may be a header, or a row with a fault; set 'header' to say",
+                    chunks.path(), line);
   }
   chunks.Drop(best.is_header ? best.end : best.begin);
   chunks.AllowQuotes(best.layout.dialect.separator);

@@ -106,6 +106,7 @@ const char* RecordSplitter::AddQuoted(const char* quote) {
     cell = unquoted_.back().first;
   }
   AddCell(cell);
+  spans_lines_ |= std::string_view(quote, close).find(dialect_.newline) != kNone;
   const char* after = quote + close + 1;
   while (after != end_ && *after != dialect_.separator && IsBlank(*after)) ++after;
   if (after == end_ || *after == dialect_.separator || *after == dialect_.newline) return after;
@@ -118,6 +119,7 @@ bool RecordSplitter::Next() {
   while (start_ != end_ && *start_ == dialect_.newline) start_ = SkipBlanks(start_ + 1);
   if (start_ == end_) return false;
   if (!unquoted_.empty()) unquoted_.clear();
+  spans_lines_ = false;
   if (dialect_.separator == ' ' || !SplitPlain()) SplitAny();
   return fault_ == nullptr;
 }

@@ -38,6 +38,7 @@ class RecordSplitter {
   // Where the record starts in the text, and where one of its cells does.
   const char* start() const { return start_; }
   const char* StartOf(size_t cell) const;
+  bool spans_lines() const { return spans_lines_; }
   const char* position() const { return next_; }
   // What is wrong with the last of the cells, or null.
   const char* fault() const { return fault_; }
@@ -64,6 +65,7 @@ class RecordSplitter {
   // The text of the cells that had doubled quotes, and where each started.
   std::deque<std::pair<std::string, const char*>> unquoted_;
   const char* fault_ = nullptr;
+  bool spans_lines_ = false;
 };
 
 // The length of the whole records that `text` starts with. A line end inside quotes ends none.

@@ -1,7 +1,9 @@
 #include "data/dataset.h"
 
+#include "base/log.h"
 #include "base/random.h"
 #include "base/storage.h"
+#include "data/agreement.h"
 #include "data/cache.h"
 #include "data/columns.h"
 #include "data/csv.h"
@@ -57,7 +59,16 @@ Status CheckPaired(const TableChain& examples, const TableChain& labels, const F
                   files.labels.front(), labels.rows(), examples.rows());
 }
 
-StatusOr<Chains> OpenFiles(const proto::Source& source, const Recipe& recipe) {
+// Nothing where the job's columns do not depend on it.
+StatusOr<std::optional<CsvColumns>> TrainingColumns(const proto::Data& data) {
+  ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(data, data.train()));
+  if (!PicksByPosition(recipe)) return std::nullopt;
+  ASSIGN_OR_RETURN(const FileLists files, ListFiles(data.train(), data.format(), false));
+  return FirstColumns(files.examples, recipe);
+}
+
+StatusOr<Chains> OpenFiles(const proto::Data& data, const proto::Source& source,
+                           const Recipe& recipe) {
   const bool need_labels =
       !recipe.drop_labels && std::ranges::any_of(recipe.data.inputs(), IsLabel);
   ASSIGN_OR_RETURN(const FileLists files, ListFiles(source, recipe.data.format(), need_labels));
@@ -72,6 +83,13 @@ StatusOr<Chains> OpenFiles(const proto::Source& source, const Recipe& recipe) {
     RETURN_IF_ERROR(add(files.examples, Only(false, recipe)));
     RETURN_IF_ERROR(add(files.labels, Only(true, recipe)));
     RETURN_IF_ERROR(CheckPaired(chains[0], chains[1], files));
+  }
+  // `eval` and `predict` also work where the training files are not at hand.
+  if (const auto model = TrainingColumns(data); !model.ok()) {
+    LogWarning("cannot check that the columns lie as in the training files: {}",
+               MessageOf(model.status()));
+  } else if (*model) {
+    RETURN_IF_ERROR(CheckColumnsAgree(**model, files.examples, recipe));
   }
   if (chains[0].rows() > 0) return chains;
   return BadInput("{}: holds no examples{}", files.examples.front(),
@@ -100,8 +118,9 @@ StatusOr<std::vector<std::string>> TrainingNames(const proto::Data& data) {
 
 StatusOr<Chains> OpenTrainingFiles(const proto::Data& data) {
   ASSIGN_OR_RETURN(const Recipe recipe, RecipeFor(data, data.train()));
-  ASSIGN_OR_RETURN(Chains chains, OpenFiles(data.train(), recipe));
+  ASSIGN_OR_RETURN(Chains chains, OpenFiles(data, data.train(), recipe));
   RETURN_IF_ERROR(CheckSlotsOccur(chains[0]));
+  RETURN_IF_ERROR(CheckEachFileHasSlots(chains[0]));
   return chains;
 }
 
@@ -124,6 +143,7 @@ StatusOr<std::unique_ptr<Dataset>> OpenSide(const proto::Data& data, Subset::Sid
 
 StatusOr<std::unique_ptr<Dataset>> InFileOrder(const proto::Data& data, StatusOr<Chains> chains) {
   RETURN_IF_ERROR(chains.status());
+  RETURN_IF_ERROR(CheckEachFileHasSlots(chains->front()));
   const Subset all(chains->front().rows(), 0, Subset::Side::kKept, 0);
   return MakeDataset(data, *std::move(chains), all, false, 0);
 }
@@ -138,6 +158,8 @@ StatusOr<std::pair<proto::Source, Recipe>> Unlabelled(const proto::Data& data,
   ASSIGN_OR_RETURN(*source.add_files(), ResolvePath(path));
   ASSIGN_OR_RETURN(Recipe recipe, RecipeFor(data, data.train()));
   recipe.drop_labels = true;
+  if (const auto model = TrainingColumns(data); model.ok() && *model)
+    recipe.full_width = (*model)->width;
   if (!data.train().labels().empty()) recipe = Only(false, recipe);
   return std::pair(std::move(source), std::move(recipe));
 }
@@ -160,13 +182,13 @@ StatusOr<std::unique_ptr<Dataset>> OpenEvaluation(const proto::Data& data, uint6
       recipe.UsesNames()) {
     ASSIGN_OR_RETURN(recipe.names, TrainingNames(data));
   }
-  return InFileOrder(data, OpenFiles(data.eval(), recipe));
+  return InFileOrder(data, OpenFiles(data, data.eval(), recipe));
 }
 
 StatusOr<std::unique_ptr<Dataset>> OpenUnlabelled(const proto::Data& data,
                                                   const std::string& path) {
   ASSIGN_OR_RETURN(const auto unlabelled, Unlabelled(data, path));
-  return InFileOrder(data, OpenFiles(unlabelled.first, unlabelled.second));
+  return InFileOrder(data, OpenFiles(data, unlabelled.first, unlabelled.second));
 }
 
 StatusOr<std::unique_ptr<CarriedColumns>> OpenCarried(const proto::Data& data,

@@ -82,7 +82,7 @@ StatusOr<std::unique_ptr<Dataset>> OpenTraining(const proto::Data& data, uint64_
 StatusOr<std::unique_ptr<Dataset>> OpenEvaluation(const proto::Data& data, uint64_t seed);
 
 // `path` (a file or a glob) in the job's format, in file order, not augmented, with every field
-// but the labels, which the files may lack. It reads nothing of the job's own files.
+// but the labels, which the files may lack. It can do without the job's own files.
 StatusOr<std::unique_ptr<Dataset>> OpenUnlabelled(const proto::Data& data, const std::string& path);
 
 // Some columns of the files that OpenUnlabelled reads, as the text that they hold, row for row.

@@ -85,8 +85,8 @@ std::string Recipe::Fingerprint() const {
     input.clear_crop();
     input.clear_flip();
   }
-  std::string text =
-      fmt::format("{} {} {}", drop_labels, kept.ByteSizeLong(), kept.SerializeAsString());
+  std::string text = fmt::format("{} {} {} {}", drop_labels, full_width, kept.ByteSizeLong(),
+                                 kept.SerializeAsString());
   for (const std::string& name : names) text += fmt::format("{} {}", name.size(), name);
   return text;
 }

@@ -41,6 +41,8 @@ struct Recipe {
   std::vector<std::string> names;
   // The labels are not wanted, and the file may lack their columns.
   bool drop_labels = false;
+  // With `drop_labels`: the training files' columns, if they are known.
+  int64_t full_width = 0;
 
   // The inputs that a parsed row holds, one after another.
   std::vector<const proto::Input*> Wanted() const;

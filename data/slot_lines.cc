@@ -315,6 +315,26 @@ StatusOr<std::unique_ptr<TextFile>> OpenSlotLines(const std::string& path, const
   return file;
 }
 
+Status CheckEachFileHasSlots(const TableChain& chain) {
+  for (const auto& table : chain.tables()) {
+    bool has_any = false;
+    for (int slice = 0; slice < std::ssize(chain.inputs()) && !has_any; ++slice) {
+      const proto::Input& input = chain.inputs()[slice];
+      const int unseen = table->index().slices(slice).unseen_size();
+      has_any = !IsLabel(input) &&
+                (unseen == 0 ||
+                 unseen < ExpandNames(input.columns()).value_or(std::vector<std::string>()).size());
+    }
+    if (!has_any) {
+      return BadInput(
+          "{}: no line has a slot that the inputs want; check the file against 'format', 'style' "
+          "and 'columns'",
+          table->path());
+    }
+  }
+  return OkStatus();
+}
+
 Status CheckSlotsOccur(const TableChain& chain) {
   for (int slice = 0; slice < std::ssize(chain.inputs()); ++slice) {
     const Texts& first = chain.tables().front()->index().slices(slice).unseen();

@@ -16,4 +16,7 @@ StatusOr<std::unique_ptr<TextFile>> OpenSlotLines(const std::string& path, const
 // files has, and refuses an input that has no others.
 Status CheckSlotsOccur(const TableChain& chain);
 
+// Bad input if one of its files has none of the slots that the features want.
+Status CheckEachFileHasSlots(const TableChain& chain);
+
 }  // namespace oarlock::data

@@ -198,8 +198,9 @@ Status FileService::Serve(LinkId link, const Message& message, Message& reply) {
   const Request& request = message.header.file_request();
   const std::string& path = request.path();
   const bool writes = request.action() >= Request::CREATE;
-  if (request.run_id() != scope_.run_id ||
-      !(IsWithin(path, scope_.writable) || (!writes && IsWithin(path, scope_.readable)))) {
+  const bool allowed =
+      IsWithin(path, scope_.writable) || (!writes && IsWithin(path, scope_.readable));
+  if (request.run_id() != scope_.run_id || !allowed) {
     return Error(StatusCode::kPermissionDenied, "{}: is not among this job's checkpoints", path);
   }
   if (writes) return Write(link, message);

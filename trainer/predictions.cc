@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <mutex>
 
+#include "base/log.h"
 #include "base/suggest.h"
 
 namespace oarlock::trainer {
@@ -21,6 +23,10 @@ void AppendCell(float value, fmt::memory_buffer& text) {
 // The user's text as one cell, which a spreadsheet will not take for a formula.
 std::string AsText(std::string cell) {
   if (double number = 0; cell.find_first_of("=+-@\t\r") == 0 && !absl::SimpleAtod(cell, &number)) {
+    static std::once_flag warned;
+    std::call_once(warned, [&] {
+      LogWarning("cells such as {:.40} gain a leading ', so that no spreadsheet runs them", cell);
+    });
     cell.insert(0, "'");
   }
   if (cell.find_first_of(",\"\r\n") == std::string::npos) return cell;
