@@ -100,8 +100,8 @@ Status Coordinator::OnReport(const Member& member, const proto::Envelope& report
 
 Status Coordinator::OnFailure(const Member& member, const proto::Outcome& outcome) {
   const auto code = static_cast<StatusCode>(outcome.code());
-  const Status error = Error(code == StatusCode::kInvalidArgument ? code : StatusCode::kAborted,
-                             "{} (from {})", outcome.message(), member.Name());
+  Status error = Error(code == StatusCode::kInvalidArgument ? code : StatusCode::kAborted,
+                       "{} (from {})", outcome.message(), member.Name());
   if (!member.is_trainer()) return error;
   if (code == StatusCode::kOutOfRange) {
     // A step is not finite. Saves in flight may end; a new one, of weights that are about to
@@ -185,9 +185,8 @@ Status Coordinator::OnLinkLost(const Member& member, const std::string& reason) 
     Regather();
     return OkStatus();
   }
-  const Status error =
-      Error(StatusCode::kUnavailable, "{} cannot keep a link to {}{}", member.Name(), reason,
-            member.is_trainer() ? "; check that pserver's --advertise" : "");
+  Status error = Error(StatusCode::kUnavailable, "{} cannot keep a link to {}{}", member.Name(),
+                       reason, member.is_trainer() ? "; check that pserver's --advertise" : "");
   if (!member.is_trainer()) return error;
   DropTrainer(member, error);
   return OkStatus();
