@@ -48,6 +48,7 @@ Coordinator::Coordinator(rpc::Environment environment, Run run, const Options& o
       gathering_since_(environment_.now()),
       last_reminder_(gathering_since_),
       step_(run_.checkpoint ? run_.checkpoint->step : 0) {
+  *run_.record.mutable_contact() = options_.contact;
   if (run_.finished) return;
   for (const std::string& change : run_.changes) LogInfo("resuming with a change: {}", change);
 }
@@ -65,7 +66,13 @@ void Coordinator::Stop(rpc::Ending ending, bool save) {
 
 Status Coordinator::OnMessage(rpc::LinkId link, rpc::Message message) {
   if (const Member* member = roster_.Find(link)) return OnReport(*member, message.header);
-  if (message.header.has_join()) OnJoin({link, message.header.join()});
+  if (message.header.has_join()) {
+    // Members hold on to the run's id, so a successor must find the same one.
+    if (run_.record.generation() == 0 && roster_.members().empty()) {
+      RETURN_IF_ERROR(WriteRecord(environment_.storage, run_));
+    }
+    OnJoin({link, message.header.join()});
+  }
   if (message.header.has_file_request()) files_.OnRequest(link, message);
   if (message.header.has_save_request()) OnSaveRequest(link, message.header.save_request());
   return OkStatus();
@@ -154,7 +161,7 @@ void Coordinator::OnJoin(Member member) {
   proto::Envelope welcome;
   welcome.mutable_welcome()->set_run_id(run_.record.id());
   Send(member, std::move(welcome));
-  inherited_ |= served_before && !started_;
+  inherited_ |= served_before && !started_ && run_.record.generation() > 0;
   if (started_) LogInfo("{} has joined", member.Name());
 
   // A pserver too many is a spare, and changes nothing until another is lost.
@@ -262,7 +269,6 @@ Status Coordinator::Fence() {
   if (!started_ && inherited_) record.set_restarts(record.restarts() + 1);
   record.set_generation(record.generation() + 1);
   record.clear_finished_step();
-  *record.mutable_contact() = options_.contact;
   // A successor must never use this number again, so it is durable before anyone hears of it.
   RETURN_IF_ERROR(WriteRecord(environment_.storage, run_));
 

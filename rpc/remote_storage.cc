@@ -33,10 +33,15 @@ class RemoteStorage final : public Storage {
         address_(std::move(address)),
         run_id_(std::move(run_id)) {}
 
-  // With no answer it says kFile, so that the caller's Open comes to the real error.
+  // It has no way to fail. With no answer it says kFile, and the caller's next call fails instead,
+  // even if the service is back by then: nothing may be concluded from the guess.
   Entry Find(const std::string& path) override {
     const StatusOr<Message> reply = Call(MakeRequest(Request::FIND, path));
-    if (absl::IsUnavailable(reply.status())) return Entry::kFile;
+    if (absl::IsUnavailable(reply.status())) {
+      const std::lock_guard lock(mutex_);
+      unreported_ = reply.status();
+      return Entry::kFile;
+    }
     return reply.ok() ? static_cast<Entry>(reply->header.file_reply().entry()) : Entry::kMissing;
   }
 
@@ -142,6 +147,7 @@ class RemoteStorage final : public Storage {
     *message.header.mutable_file_request() = request;
     message.header.mutable_file_request()->set_run_id(run_id_);
     const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(std::exchange(unreported_, OkStatus()));
     // A link may have closed while it was idle.
     if (link_ == LinkId::kNone || transport_->Receive(absl::ZeroDuration())) {
       transport_->Close(link_);
@@ -162,9 +168,10 @@ class RemoteStorage final : public Storage {
     return std::move(reply);
   }
 
-  std::mutex mutex_;  // Guards the transport and the link, for the length of a call.
+  std::mutex mutex_;  // Guards the next three, for the length of a call.
   const std::unique_ptr<Transport> transport_;
   LinkId link_ = LinkId::kNone;
+  Status unreported_;
   const std::string address_;
   const std::string run_id_;
 };

@@ -66,8 +66,9 @@ TEST_F(RecoveryTest, SoTheyDoWithTablesAdmissionAndEviction) {
 }
 
 using SlowRecoveryTest = RecoveryTest;
-TEST_F(SlowRecoveryTest, ManyMoreKillsLeaveTheSameBits) {
-  SurviveKills(18, 300);
+TEST_F(SlowRecoveryTest, ManyMoreKillsLeaveTheSameBits) { SurviveKills(18, 300); }
+
+TEST_F(SlowRecoveryTest, AndSoWithTables) {
   job_ = WriteClickJob();
   SurviveKills(18, 200);
 }
@@ -108,6 +109,16 @@ TEST_F(RecoveryTest, ASignalToTheCoordinatorOrAPserverSavesEvenWithNoTrainerLeft
     ASSERT_OK(Simulate(job_, {}, out_, {1, 3, seed}));
     EXPECT_TRUE(SameBits(ReadTensors(out_), expected));
   }
+}
+
+TEST_F(RecoveryTest, MembersThatJoinedBeforeTheFirstGenerationOutliveTheirCoordinator) {
+  Simulation cluster(Job(), out_, {2, 1});
+  cluster.Kill(3);
+  ASSERT_FALSE(cluster.RunFor(200));
+  cluster.Kill(Simulation::kCoordinator);
+  cluster.Start(Simulation::kCoordinator);
+  cluster.Start(3);
+  EXPECT_OK(cluster.RunToEnd().status);
 }
 
 TEST_F(RecoveryTest, APeerThatNeverComesIsNamed) {
