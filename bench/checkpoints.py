@@ -30,7 +30,8 @@ PSERVERS = ("pserver-0", "pserver-1")
 class Case(NamedTuple):
     job: str
     layout: str
-    # Until the state has its full size, and then for about as long as a save takes.
+    # Until the state has its full size and the last run's memory is dealt with; then for about as
+    # long as a save takes.
     warm_steps: int
     calm_steps: int
 
@@ -38,7 +39,7 @@ class Case(NamedTuple):
 CASES = {
     "Dense, `per-variable`": Case("checkpoint-dense.yaml", "per-variable", 8, 8),
     "Dense, `combined`": Case("checkpoint-dense.yaml", "combined", 8, 8),
-    "A table, `per-variable`": Case("checkpoint-table.yaml", "per-variable", 300, 300),
+    "A table, `per-variable`": Case("checkpoint-table.yaml", "per-variable", 1500, 300),
 }
 # A label, Oarlock's figure, and the peer's that it is held against.
 ROWS = [
@@ -205,8 +206,8 @@ def main() -> None:
         for _ in range(args.rounds):
             for system, figures in runs.items():
                 with tempfile.TemporaryDirectory(dir=args.dir) as folder:
-                    warm_free_memory()
                     if system == "peer":
+                        warm_free_memory()
                         script = BENCH / "peers/torch_checkpoint.py"
                         figures.append(
                             json.loads(execute([sys.executable, script, "--dir", folder]))
